@@ -1,0 +1,1 @@
+//! stepdown makes it safe to take pods away from a StatefulSet.
