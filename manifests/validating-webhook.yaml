@@ -1,0 +1,61 @@
+# The guards. They fail closed, but only edits that can remove a pod reach them: while stepdown is down, scale-ups and
+# other edits still pass. The matchConditions need Kubernetes 1.28.
+#
+# Do not add an objectSelector: a Scale has no labels, so `kubectl scale` and autoscalers would go unguarded.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: stepdown
+webhooks:
+  - name: no-downscale.stepdown.dev
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service:
+        name: stepdown
+        namespace: stepdown
+        path: /admission/no-downscale
+    failurePolicy: Fail
+    sideEffects: None
+    timeoutSeconds: 10
+    namespaceSelector:
+      matchLabels:
+        kubernetes.io/metadata.name: stepdown
+    rules:
+      - apiGroups: [apps]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [statefulsets, statefulsets/scale]
+        scope: Namespaced
+    matchConditions:
+      - name: may-remove-a-pod
+        expression: >-
+          (has(object.spec.replicas) ? object.spec.replicas : 0)
+          < (has(oldObject.spec.replicas) ? oldObject.spec.replicas : 0)
+          || object.spec.?ordinals != oldObject.spec.?ordinals
+          || object.spec.?reserveOrdinals != oldObject.spec.?reserveOrdinals
+  - name: prepare-downscale.stepdown.dev
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service:
+        name: stepdown
+        namespace: stepdown
+        path: /admission/prepare-downscale
+    failurePolicy: Fail
+    sideEffects: NoneOnDryRun
+    timeoutSeconds: 10
+    namespaceSelector:
+      matchLabels:
+        kubernetes.io/metadata.name: stepdown
+    rules:
+      - apiGroups: [apps]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [statefulsets, statefulsets/scale]
+        scope: Namespaced
+    matchConditions:
+      - name: may-remove-a-pod
+        expression: >-
+          (has(object.spec.replicas) ? object.spec.replicas : 0)
+          < (has(oldObject.spec.replicas) ? oldObject.spec.replicas : 0)
+          || object.spec.?ordinals != oldObject.spec.?ordinals
+          || object.spec.?reserveOrdinals != oldObject.spec.?reserveOrdinals
