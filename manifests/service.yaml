@@ -1,0 +1,17 @@
+apiVersion: v1
+kind: Service
+metadata:
+  name: stepdown
+  namespace: stepdown
+  labels:
+    app.kubernetes.io/name: stepdown
+spec:
+  selector:
+    app.kubernetes.io/name: stepdown
+  ports:
+    - name: https
+      port: 443
+      targetPort: https
+    - name: http-metrics
+      port: 8001
+      targetPort: http-metrics
