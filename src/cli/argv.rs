@@ -1,0 +1,43 @@
+//! Go's flag spelling, rewritten into the one that clap reads.
+
+use std::ffi::OsString;
+
+use clap::Command;
+
+/// Turns `-name` into `--name`, and joins a flag to its value, which in Go may itself start with a dash.
+///
+/// The first argument is the program's name. Values, and everything after `--`, are left as they are.
+pub fn rewrite(command: &Command, args: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
+    let mut args = args.into_iter();
+    let mut rewritten = Vec::from_iter(args.next());
+    while let Some(arg) = args.next() {
+        if arg == "--" {
+            rewritten.push(arg);
+            break;
+        }
+        let text = arg.to_string_lossy();
+        let Some(flag) = text.strip_prefix('-') else {
+            rewritten.push(arg);
+            continue;
+        };
+        let is_short = flag.split('=').next().is_none_or(|name| name.len() <= 1);
+        let mut spelled = OsString::from(if is_short || flag.starts_with('-') { "" } else { "-" });
+        spelled.push(&arg);
+        if needs_value(command, flag.strip_prefix('-').unwrap_or(flag))
+            && let Some(value) = args.next()
+        {
+            spelled.push("=");
+            spelled.push(value);
+        }
+        rewritten.push(spelled);
+    }
+    rewritten.extend(args);
+    rewritten
+}
+
+fn needs_value(command: &Command, name: &str) -> bool {
+    command
+        .get_arguments()
+        .any(|arg| arg.get_long() == Some(name) && arg.get_action().takes_values() && !arg.is_require_equals_set())
+        || command.get_subcommands().any(|subcommand| needs_value(subcommand, name))
+}

@@ -1,0 +1,261 @@
+//! The validated configuration that the server runs with.
+
+use std::{ffi::OsString, net::IpAddr, path::PathBuf, time::Duration};
+
+use http::Uri;
+use tracing::Level;
+
+use super::flags::{self, Flags, Signed};
+use crate::{
+    model::{duration::Go, text::excerpt},
+    pods,
+    telemetry::logs::{self, Format},
+};
+
+/// Stands in for "no timeout": every wait has a bound.
+const LONGEST_CALL: Duration = Duration::from_mins(5);
+const MOST_CONCURRENT_CALLS: usize = 1024;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub log: logs::Options,
+    /// `None` is every address of both families.
+    pub address: Option<IpAddr>,
+    pub http_port: u16,
+    pub shutdown_delay: Duration,
+    pub namespace: String,
+    pub kubernetes: Kubernetes,
+    /// In lower case, without a trailing dot.
+    pub cluster_domain: String,
+    pub https: Option<Https>,
+    pub grace: Duration,
+    /// The name of the zone tracker's ConfigMap, if it is in use.
+    pub zone_tracker: Option<String>,
+    pub pods: pods::client::Options,
+    pub pod_timeout: Duration,
+    pub pod_concurrency: usize,
+    /// The names, without dashes, of flags that were given but change nothing.
+    pub without_effect: Vec<&'static str>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Kubernetes {
+    pub api_url: Option<Uri>,
+    pub config_file: Option<PathBuf>,
+    /// Never zero.
+    pub timeout: Duration,
+    /// Calls a second (finite, above zero) and the burst (at least 1).
+    pub rate_limit: Option<(f64, u32)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Https {
+    pub port: u16,
+    pub request_timeout: Duration,
+    pub cert_file: PathBuf,
+    pub key_file: PathBuf,
+}
+
+/// A flag whose value is well formed but cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[error("-{flag} {rule}")]
+pub(super) struct Invalid {
+    flag: &'static str,
+    rule: String,
+}
+
+fn invalid(flag: &'static str, rule: impl Into<String>) -> Invalid {
+    Invalid { flag, rule: rule.into() }
+}
+
+fn must_be(flag: &'static str, wanted: &str, given: &impl ToString) -> Invalid {
+    invalid(flag, format!("must be {wanted}, not \"{}\"", excerpt(&given.to_string(), 80)))
+}
+
+impl Config {
+    pub(super) fn new(flags: Flags, without_effect: Vec<&'static str>) -> Result<Self, Invalid> {
+        let Flags { cluster, webhooks, server, downscale, pods, logs, inert } = flags;
+        check_inert(&inert)?;
+        let config = Self {
+            log: log_options(&logs)?,
+            address: server.address,
+            http_port: port("server.port", server.port)?,
+            shutdown_delay: length("server.shutdown-delay", server.shutdown_delay)?,
+            namespace: namespace(cluster.namespace.as_deref())?,
+            cluster_domain: cluster_domain(&cluster.domain)?,
+            kubernetes: kubernetes(cluster)?,
+            https: https(webhooks)?,
+            grace: grace(downscale.grace)?,
+            zone_tracker: zone_tracker(downscale)?,
+            pod_timeout: call_timeout("pods.client-timeout", pods.timeout)?.min(LONGEST_CALL),
+            pod_concurrency: concurrency(pods.concurrency)?,
+            pods: pod_options(pods)?,
+            without_effect,
+        };
+        if config.http_port != 0 && config.https.as_ref().is_some_and(|https| https.port == config.http_port) {
+            return Err(invalid("server-tls.port", "must differ from -server.port"));
+        }
+        Ok(config)
+    }
+}
+
+fn log_options(flags: &flags::Logs) -> Result<logs::Options, Invalid> {
+    let format = match flags.format.as_str() {
+        "logfmt" => Format::Logfmt,
+        "json" => Format::Json,
+        other => return Err(must_be("log.format", "logfmt or json", &other)),
+    };
+    let level = match flags.level.as_str() {
+        "debug" => Level::DEBUG,
+        "info" => Level::INFO,
+        "warn" => Level::WARN,
+        "error" => Level::ERROR,
+        other => return Err(must_be("log.level", "debug, info, warn or error", &other)),
+    };
+    Ok(logs::Options { format, level })
+}
+
+fn namespace(name: Option<&str>) -> Result<String, Invalid> {
+    const FLAG: &str = "kubernetes.namespace";
+    match name {
+        None | Some("") => Err(invalid(FLAG, "is required: name the namespace to watch, or see --help")),
+        Some(name) if is_dns_label(name) => Ok(name.to_owned()),
+        Some(name) => Err(must_be(FLAG, "one namespace's name (up to 63 of a-z, 0-9 and -)", &name)),
+    }
+}
+
+fn cluster_domain(given: &str) -> Result<String, Invalid> {
+    let domain = given.strip_suffix('.').unwrap_or(given).to_ascii_lowercase();
+    if is_dns_name(&domain) {
+        Ok(domain)
+    } else {
+        Err(must_be("kubernetes.cluster-domain", "a DNS name such as cluster.local", &given))
+    }
+}
+
+fn kubernetes(flags: flags::Cluster) -> Result<Kubernetes, Invalid> {
+    Ok(Kubernetes {
+        api_url: flags.api_url.filter(|url| !url.is_empty()).map(|url| api_url(&url)).transpose()?,
+        config_file: file(flags.config_file),
+        timeout: call_timeout("kubernetes.client-timeout", flags.client_timeout)?,
+        rate_limit: rate_limit(flags.client_qps, flags.client_burst)?,
+    })
+}
+
+fn api_url(text: &str) -> Result<Uri, Invalid> {
+    text.parse::<Uri>()
+        .ok()
+        .filter(|url| matches!(url.scheme_str(), Some("http" | "https")) && url.host().is_some_and(|h| !h.is_empty()))
+        // The value is not repeated, as a URL can hold a password.
+        .ok_or_else(|| invalid("kubernetes.api-url", "must be a URL such as https://127.0.0.1:6443"))
+}
+
+fn rate_limit(qps: f64, burst: i64) -> Result<Option<(f64, u32)>, Invalid> {
+    if qps.is_nan() {
+        return Err(must_be("kubernetes.client-qps", "a number", &qps));
+    }
+    if qps <= 0.0 || qps.is_infinite() {
+        return Ok(None);
+    }
+    if burst < 1 {
+        return Err(must_be("kubernetes.client-burst", "at least 1 when -kubernetes.client-qps is set", &burst));
+    }
+    Ok(Some((qps, u32::try_from(burst).unwrap_or(u32::MAX))))
+}
+
+fn https(flags: flags::Webhooks) -> Result<Option<Https>, Invalid> {
+    let port = port("server-tls.port", flags.port)?;
+    let request_timeout = positive("server-tls.request-timeout", flags.request_timeout)?;
+    if !flags.enabled {
+        return Ok(None);
+    }
+    let required = |flag, path| file(path).ok_or_else(|| invalid(flag, "is required with -server-tls.enabled"));
+    Ok(Some(Https {
+        port,
+        request_timeout,
+        cert_file: required("server-tls.cert-file", flags.cert_file)?,
+        key_file: required("server-tls.key-file", flags.key_file)?,
+    }))
+}
+
+fn grace(given: Signed) -> Result<Duration, Invalid> {
+    match length("downscale.grace", given)? {
+        short if short < Duration::from_secs(1) => Err(must_be("downscale.grace", "at least 1s", &Go(short))),
+        grace => Ok(grace),
+    }
+}
+
+fn zone_tracker(flags: flags::Downscale) -> Result<Option<String>, Invalid> {
+    if flags.use_zone_tracker && !is_dns_name(&flags.zone_tracker_name) {
+        return Err(must_be("zone-tracker.config-map-name", "a ConfigMap's name", &flags.zone_tracker_name));
+    }
+    Ok(flags.use_zone_tracker.then_some(flags.zone_tracker_name))
+}
+
+fn concurrency(given: i64) -> Result<usize, Invalid> {
+    usize::try_from(given)
+        .ok()
+        .filter(|count| (1..=MOST_CONCURRENT_CALLS).contains(count))
+        .ok_or_else(|| must_be("pods.concurrency", &format!("from 1 to {MOST_CONCURRENT_CALLS}"), &given))
+}
+
+fn pod_options(flags: flags::Pods) -> Result<pods::client::Options, Invalid> {
+    let ca_file = file(flags.ca_file);
+    let identity = match (file(flags.cert_file), file(flags.key_file)) {
+        (None, None) => None,
+        (Some(_), None) => return Err(invalid("pods.tls.key-file", "is required with -pods.tls.cert-file")),
+        (None, Some(_)) => return Err(invalid("pods.tls.cert-file", "is required with -pods.tls.key-file")),
+        _ if ca_file.is_none() => return Err(invalid("pods.tls.ca-file", "is required with -pods.tls.cert-file")),
+        (Some(cert), Some(key)) => Some((cert, key)),
+    };
+    Ok(pods::client::Options { ca_file, identity })
+}
+
+/// These flags change nothing, but a value that could never be right is still a mistake worth reporting.
+fn check_inert(flags: &flags::Inert) -> Result<(), Invalid> {
+    length("reconcile.interval", flags.reconcile_interval)?;
+    positive("zpdb.pod-ready-annotation-patch-timeout", flags.ready_patch_timeout)?;
+    if flags.soft_validation && !flags.cluster_validation {
+        let rule = "needs -server.cluster-validation.http.enabled";
+        return Err(invalid("server.cluster-validation.http.soft-validation", rule));
+    }
+    Ok(())
+}
+
+/// Templates write an unset path as an empty value.
+fn file(path: Option<OsString>) -> Option<PathBuf> {
+    path.filter(|path| !path.is_empty()).map(PathBuf::from)
+}
+
+fn port(flag: &'static str, given: i64) -> Result<u16, Invalid> {
+    u16::try_from(given).map_err(|_| must_be(flag, "a port from 0 to 65535", &given))
+}
+
+fn length(flag: &'static str, given: Signed) -> Result<Duration, Invalid> {
+    match given {
+        Signed::Length(length) => Ok(length),
+        Signed::Negative => Err(invalid(flag, "must not be negative")),
+    }
+}
+
+fn positive(flag: &'static str, given: Signed) -> Result<Duration, Invalid> {
+    match given {
+        Signed::Length(length) if !length.is_zero() => Ok(length),
+        _ => Err(invalid(flag, "must be longer than 0s")),
+    }
+}
+
+fn call_timeout(flag: &'static str, given: Signed) -> Result<Duration, Invalid> {
+    length(flag, given).map(|length| if length.is_zero() { LONGEST_CALL } else { length })
+}
+
+fn is_dns_label(text: &str) -> bool {
+    (1..=63).contains(&text.len())
+        && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+        && !text.starts_with('-')
+        && !text.ends_with('-')
+}
+
+fn is_dns_name(text: &str) -> bool {
+    text.len() <= 253 && text.split('.').all(is_dns_label)
+}

@@ -1,0 +1,286 @@
+//! The flags and their syntax. What their values must satisfy is in [`super::config`].
+
+use std::{
+    ffi::OsString,
+    io::{self, Write},
+    net::IpAddr,
+    process::ExitCode,
+    str::FromStr,
+    sync::LazyLock,
+    time::Duration,
+};
+
+use clap::{Arg, ArgAction, Args, Command, CommandFactory, FromArgMatches, Parser, parser::ValueSource};
+
+use super::{
+    argv,
+    config::{Config, Invalid},
+};
+use crate::model::{
+    duration::{DurationError, parse_go, parse_prometheus},
+    text::parse_bool,
+};
+
+const WITHOUT_EFFECT: &str = "Accepted from rollout-operator, without effect";
+
+const SYNTAX: &str = "\
+Flags take one dash or two, and a value after = or a space. A boolean takes its value only after =.
+Durations are written like 500ms, 90s or 1h30m.
+
+Example:
+  stepdown -kubernetes.namespace=mimir -server-tls.enabled \\
+    -server-tls.cert-file=tls.crt -server-tls.key-file=tls.key";
+
+/// Reads a command line whose first item is the program's name.
+///
+/// Prints the help, the version or the error itself, and then returns the code to exit with: 0 after help, 2 for bad
+/// syntax, 1 for a value that cannot be used.
+pub fn parse(args: impl IntoIterator<Item = OsString>) -> Result<Config, ExitCode> {
+    read(args).map_err(|stop| {
+        // If the stream is closed there is nobody to tell, and the exit code still says it.
+        let _ = match &stop {
+            Stop::Usage(usage) => usage.print(),
+            Stop::Invalid(invalid) => writeln!(io::stderr(), "error: {invalid}"),
+        };
+        ExitCode::from(stop.code())
+    })
+}
+
+/// Why a command line does not lead to serving.
+#[derive(Debug, thiserror::Error)]
+enum Stop {
+    #[error(transparent)]
+    Usage(#[from] clap::Error),
+    #[error(transparent)]
+    Invalid(#[from] Invalid),
+}
+
+impl Stop {
+    fn code(&self) -> u8 {
+        match self {
+            Self::Usage(usage) if usage.use_stderr() => 2,
+            Self::Usage(_) => 0,
+            Self::Invalid(_) => 1,
+        }
+    }
+}
+
+fn read(args: impl IntoIterator<Item = OsString>) -> Result<Config, Stop> {
+    let matches = DEFINITIONS.clone().try_get_matches_from(argv::rewrite(&DEFINITIONS, args))?;
+    let without_effect = DEFINITIONS
+        .get_arguments()
+        .filter(|arg| arg.get_help_heading() == Some(WITHOUT_EFFECT))
+        .filter(|arg| matches.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine))
+        .filter_map(Arg::get_long)
+        .collect();
+    Ok(Config::new(Flags::from_arg_matches(&matches)?, without_effect)?)
+}
+
+/// Kept for the life of the process, so that flags' names can be lent out.
+static DEFINITIONS: LazyLock<Command> = LazyLock::new(|| {
+    Flags::command().mut_args(|arg| {
+        // A flag's name is its id, so that each is written once.
+        let name = clap::builder::Str::from(arg.get_id().clone());
+        arg.long(name)
+    })
+});
+
+/// A Go boolean: on when named alone, and never taking the next argument as its value.
+trait Switch {
+    fn switch(self, default: &'static str) -> Self;
+}
+
+impl Switch for Arg {
+    fn switch(self, default: &'static str) -> Self {
+        self.action(ArgAction::Set)
+            .num_args(0..=1)
+            .require_equals(true)
+            .default_missing_value("true")
+            .default_value(default)
+            .value_name("BOOL")
+            .value_parser(|text: &str| parse_bool(text).ok_or("write true or false"))
+    }
+}
+
+/// A well-formed Go duration. A negative one is good syntax, so it is left for validation to refuse.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Signed {
+    Negative,
+    Length(Duration),
+}
+
+impl FromStr for Signed {
+    type Err = DurationError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match parse_go(text) {
+            Err(DurationError::Negative) => Ok(Self::Negative),
+            other => other.map(Self::Length),
+        }
+    }
+}
+
+/// An admission webhook that holds a StatefulSet's scale-down until the departing pods acknowledge.
+#[derive(Debug, Parser)]
+#[command(name = "stepdown", version, args_override_self = true, after_help = SYNTAX, max_term_width = 120)]
+#[command(override_usage = "stepdown --kubernetes.namespace <NAME> [OPTIONS]")]
+pub(super) struct Flags {
+    #[command(flatten, next_help_heading = "Kubernetes")]
+    pub cluster: Cluster,
+    #[command(flatten, next_help_heading = "Webhooks (HTTPS)")]
+    pub webhooks: Webhooks,
+    #[command(flatten, next_help_heading = "Server")]
+    pub server: Server,
+    #[command(flatten, next_help_heading = "Scale-downs")]
+    pub downscale: Downscale,
+    #[command(flatten, next_help_heading = "Calls to pods")]
+    pub pods: Pods,
+    #[command(flatten, next_help_heading = "Logs")]
+    pub logs: Logs,
+    #[command(flatten, next_help_heading = WITHOUT_EFFECT)]
+    pub inert: Inert,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct Cluster {
+    /// Namespace to watch (required)
+    #[arg(id = "kubernetes.namespace", value_name = "NAME")]
+    pub namespace: Option<String>,
+    /// URL of the API server, in place of the one in the kubeconfig or the pod's environment
+    #[arg(id = "kubernetes.api-url", value_name = "URL")]
+    pub api_url: Option<String>,
+    /// Kubeconfig to use, in place of the pod's service account
+    #[arg(id = "kubernetes.config-file", value_name = "FILE")]
+    pub config_file: Option<OsString>,
+    /// DNS domain of the cluster, which ends each pod's host name
+    #[arg(id = "kubernetes.cluster-domain", value_name = "DOMAIN", default_value = "cluster.local.")]
+    pub domain: String,
+    /// Longest wait for one call to the API server; 0 means 5m
+    #[arg(id = "kubernetes.client-timeout", value_name = "DURATION", default_value = "5m")]
+    pub client_timeout: Signed,
+    /// Calls a second to the API server; 0 or less means no limit
+    #[arg(id = "kubernetes.client-qps", value_name = "NUMBER", default_value = "0")]
+    pub client_qps: f64,
+    /// Calls that may go at once when the rate is limited
+    #[arg(id = "kubernetes.client-burst", value_name = "COUNT", default_value = "10")]
+    pub client_burst: i64,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct Webhooks {
+    /// Serve the admission webhooks; needs a certificate and its key
+    #[arg(id = "server-tls.enabled", switch = "false")]
+    pub enabled: bool,
+    /// Port of the webhooks; 0 picks a free one
+    #[arg(id = "server-tls.port", value_name = "PORT", default_value = "8443")]
+    pub port: i64,
+    /// PEM certificate to serve, followed by any intermediates
+    #[arg(id = "server-tls.cert-file", value_name = "FILE")]
+    pub cert_file: Option<OsString>,
+    /// PEM private key of that certificate: RSA, ECDSA or Ed25519
+    #[arg(id = "server-tls.key-file", value_name = "FILE")]
+    pub key_file: Option<OsString>,
+    /// Time allowed for one review; match the registration's timeoutSeconds
+    #[arg(id = "server-tls.request-timeout", value_name = "DURATION", default_value = "10s")]
+    pub request_timeout: Signed,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct Server {
+    /// Address that both ports bind; without it, every IPv4 and IPv6 address
+    #[arg(id = "server.address", value_name = "IP")]
+    pub address: Option<IpAddr>,
+    /// Plain HTTP port of /ready, /healthz and /metrics; 0 picks a free one
+    #[arg(id = "server.port", value_name = "PORT", default_value = "8001")]
+    pub port: i64,
+    /// How long to keep serving after SIGTERM, while traffic moves away
+    #[arg(id = "server.shutdown-delay", value_name = "DURATION", default_value = "0s")]
+    pub shutdown_delay: Signed,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct Downscale {
+    /// How long prepared pods wait for their scale-down before it is undone; at least 1s
+    #[arg(id = "downscale.grace", value_name = "DURATION", default_value = "40s")]
+    pub grace: Signed,
+    /// Keep each zone's last scale-down time in a ConfigMap
+    #[arg(id = "use-zone-tracker", switch = "false")]
+    pub use_zone_tracker: bool,
+    /// Name of that ConfigMap
+    #[arg(id = "zone-tracker.config-map-name", value_name = "NAME")]
+    #[arg(default_value = "rollout-operator-zone-tracker")]
+    pub zone_tracker_name: String,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct Pods {
+    /// Longest wait for one call to a pod; 0, or anything over 5m, means 5m
+    #[arg(id = "pods.client-timeout", value_name = "DURATION", default_value = "5s")]
+    pub timeout: Signed,
+    /// Pods called at once, from 1 to 1024
+    #[arg(id = "pods.concurrency", value_name = "COUNT", default_value = "256")]
+    pub concurrency: i64,
+    /// PEM authorities to trust when a pod is called over HTTPS
+    #[arg(id = "pods.tls.ca-file", value_name = "FILE")]
+    pub ca_file: Option<OsString>,
+    /// PEM client certificate to present to pods
+    #[arg(id = "pods.tls.cert-file", value_name = "FILE")]
+    pub cert_file: Option<OsString>,
+    /// PEM private key of that client certificate
+    #[arg(id = "pods.tls.key-file", value_name = "FILE")]
+    pub key_file: Option<OsString>,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct Logs {
+    /// Format of the lines on stderr: logfmt or json
+    #[arg(id = "log.format", value_name = "FORMAT", default_value = "logfmt")]
+    pub format: String,
+    /// Least severe level to log: debug, info, warn or error
+    #[arg(id = "log.level", value_name = "LEVEL", default_value = "debug")]
+    pub level: String,
+}
+
+#[derive(Debug, Args)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
+pub(super) struct Inert {
+    /// Shortest gap between rollout passes
+    #[arg(id = "reconcile.interval", value_name = "DURATION", default_value = "5s")]
+    pub reconcile_interval: Signed,
+    /// Generate the serving certificate
+    #[arg(id = "server-tls.self-signed-cert.enabled", switch = "true")]
+    pub self_signed: bool,
+    /// Secret that holds the generated certificate
+    #[arg(id = "server-tls.self-signed-cert.secret-name", value_name = "NAME")]
+    #[arg(default_value = "rollout-operator-self-signed-certificate")]
+    pub secret_name: String,
+    /// DNS name of the generated certificate
+    #[arg(id = "server-tls.self-signed-cert.dns-name", value_name = "NAME")]
+    pub dns_name: Option<String>,
+    /// Organization of the generated certificate
+    #[arg(id = "server-tls.self-signed-cert.org", value_name = "NAME", default_value = "Grafana Labs")]
+    pub org: String,
+    /// Lifetime of the generated certificate; also takes the units d, w and y
+    #[arg(id = "server-tls.self-signed-cert.expiration", value_name = "DURATION")]
+    #[arg(default_value = "1y", value_parser = parse_prometheus)]
+    pub expiration: Duration,
+    /// Write the generated authority into the webhook registrations
+    #[arg(id = "webhooks.update-ca-bundle", switch = "true")]
+    pub update_ca_bundle: bool,
+    /// Time allowed to annotate a pod that became ready
+    #[arg(id = "zpdb.pod-ready-annotation-patch-timeout", value_name = "DURATION", default_value = "5s")]
+    pub ready_patch_timeout: Signed,
+    /// Require the namespace in each request's X-Cluster header
+    #[arg(id = "server.cluster-validation.http.enabled", switch = "false")]
+    pub cluster_validation: bool,
+    /// Count a wrong X-Cluster header instead of refusing it
+    #[arg(id = "server.cluster-validation.http.soft-validation", switch = "false")]
+    pub soft_validation: bool,
+    /// Paths that need no X-Cluster header
+    #[arg(id = "server.cluster-validation.http.excluded-paths", value_name = "LIST")]
+    #[arg(default_value = "admission/no-downscale,admission/prepare-downscale")]
+    pub excluded_paths: String,
+    /// Patterns of the user agents that need no X-Cluster header
+    #[arg(id = "server.cluster-validation.http.excluded-user-agents", value_name = "LIST")]
+    pub excluded_user_agents: Option<String>,
+}

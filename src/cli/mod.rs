@@ -1,0 +1,5 @@
+//! The command line.
+
+mod argv;
+pub mod config;
+pub mod flags;

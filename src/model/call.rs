@@ -1,0 +1,48 @@
+//! One request to a pod's endpoint, and what came of it.
+
+use std::{net::IpAddr, time::Duration};
+
+/// What a pod is asked to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Method {
+    /// Prepare to leave.
+    Post,
+    /// Undo the preparation.
+    Delete,
+}
+
+/// A request to one pod.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Call {
+    pub method: Method,
+    pub https: bool,
+    /// The pod's DNS name, with or without `:port`. It gives the Host header and the TLS name, and is never resolved.
+    pub host: String,
+    /// Where the connection goes.
+    pub ip: IpAddr,
+    pub port: u16,
+    /// With its leading slash and its query, already validated.
+    pub path: String,
+    /// Sent as `X-Cluster`.
+    pub namespace: String,
+}
+
+impl Call {
+    /// The host without its port.
+    pub fn dns_name(&self) -> &str {
+        self.host.split_once(':').map_or(&self.host, |(name, _)| name)
+    }
+}
+
+/// How a call ended. The failures differ in whether the pod may have acted on the request.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reply {
+    /// The pod sent a status. `body` is the start of what followed, not yet fit to be shown.
+    Answered { status: u16, retry_after: Option<Duration>, body: String },
+    /// Nothing accepted a connection at the pod's address, so the request was not delivered.
+    Unreachable(String),
+    /// The request was not delivered, for a reason that does not show the pod to be gone, such as a TLS failure.
+    NotSent(String),
+    /// The request may have been delivered.
+    Unanswered(String),
+}

@@ -1,0 +1,5 @@
+//! Domain types.
+
+pub mod call;
+pub mod duration;
+pub mod text;

@@ -1,0 +1,60 @@
+//! Text that comes from outside: read as people type it, and made safe to quote.
+
+use std::{iter::Peekable, str::Chars};
+
+/// Makes foreign text safe to show on one line of a terminal, in at most `max_chars` characters, the `…` included.
+pub fn excerpt(text: &str, max_chars: usize) -> String {
+    let mut kept = String::new();
+    let (mut count, mut gap) = (0, false);
+    let mut chars = text.chars().peekable();
+    while count <= max_chars {
+        match chars.next() {
+            None => return kept,
+            Some('\u{1b}') => skip_escape(&mut chars),
+            Some('\u{9b}') => skip_control_sequence(&mut chars),
+            Some(c) if c.is_whitespace() => gap = count > 0,
+            Some(c) if is_unprintable(c) => {}
+            Some(c) => {
+                kept.extend(gap.then_some(' '));
+                kept.push(c);
+                count += 1 + usize::from(gap);
+                gap = false;
+            }
+        }
+    }
+    let Some(room) = max_chars.checked_sub(1) else { return String::new() };
+    format!("{}…", kept.chars().take(room).collect::<String>().trim_end())
+}
+
+/// Whether a character acts on a display instead of appearing on it: controls, line breaks and direction overrides.
+pub fn is_unprintable(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}')
+}
+
+/// Skips what follows ESC, by the grammar of ECMA-48.
+fn skip_escape(chars: &mut Peekable<Chars<'_>>) {
+    if chars.next_if_eq(&'[').is_some() {
+        skip_control_sequence(chars);
+    } else if chars.next_if(|c| matches!(c, ']' | 'P' | 'X' | '^' | '_')).is_some() {
+        // A control string, such as a window title. Each of its terminators starts with a control character.
+        while chars.next_if(|c| !c.is_control()).is_some() {}
+    } else {
+        while chars.next_if(|c| (' '..='/').contains(c)).is_some() {}
+        chars.next_if(|c| ('0'..='~').contains(c));
+    }
+}
+
+fn skip_control_sequence(chars: &mut Peekable<Chars<'_>>) {
+    while chars.next_if(|c| (' '..='?').contains(c)).is_some() {}
+    chars.next_if(|c| ('@'..='~').contains(c));
+}
+
+/// Parses the spellings that Go's `strconv.ParseBool` takes.
+pub fn parse_bool(text: &str) -> Option<bool> {
+    match text {
+        "1" | "t" | "T" | "true" | "True" | "TRUE" => Some(true),
+        "0" | "f" | "F" | "false" | "False" | "FALSE" => Some(false),
+        _ => None,
+    }
+}

@@ -1,0 +1,3 @@
+//! Calls to the endpoints that pods serve.
+
+pub mod client;

@@ -1,0 +1,46 @@
+//! Claims a port at start-up, so that a busy one fails before anything runs.
+
+use std::{
+    io,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener},
+};
+
+use socket2::{Domain, Socket, Type};
+
+/// Room for a burst of new connections from the API servers. The kernel lowers it to its own limit.
+const BACKLOG: i32 = 4096;
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot listen on {address} (-{flag}): {cause}")]
+pub struct Error {
+    address: SocketAddr,
+    flag: &'static str,
+    cause: io::Error,
+}
+
+/// Listens on `address`, or else on every address of both families. `flag` is the name of the flag that set the port.
+pub fn bind(address: Option<IpAddr>, port: u16, flag: &'static str) -> Result<TcpListener, Error> {
+    let mut target = SocketAddr::new(address.unwrap_or(Ipv6Addr::UNSPECIFIED.into()), port);
+    let mut socket = claim(target);
+    // A kernel without IPv6 says so in several ways. A busy port is not one: falling back would hide it.
+    if address.is_none() && socket.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::AddrInUse) {
+        target.set_ip(Ipv4Addr::UNSPECIFIED.into());
+        socket = claim(target);
+    }
+    socket.and_then(|socket| socket.listen(BACKLOG).map(|()| socket.into())).map_err(|cause| {
+        let flag = if cause.kind() == io::ErrorKind::AddrNotAvailable { "server.address" } else { flag };
+        Error { address: target, flag: flag.trim_start_matches('-'), cause }
+    })
+}
+
+fn claim(address: SocketAddr) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    if address.is_ipv6() {
+        // The default depends on a sysctl.
+        socket.set_only_v6(false)?;
+    }
+    // Lets a restarted process bind while its predecessor's connections are in TIME_WAIT.
+    socket.set_reuse_address(true)?;
+    socket.bind(&address.into())?;
+    Ok(socket)
+}

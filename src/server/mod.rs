@@ -1,0 +1,11 @@
+//! The listeners: binding, serving and stopping. What the webhooks answer is not their concern.
+
+mod bind;
+mod serve;
+mod signal;
+mod status;
+
+pub use bind::bind;
+pub use serve::serve;
+pub use signal::on_signal;
+pub use status::status_router;

@@ -1,0 +1,84 @@
+//! Serves a router on a listener until told to stop.
+
+use std::{convert::Infallible, io, net::TcpListener, pin::pin, sync::Arc, time::Duration};
+
+use axum::{Router, ServiceExt as _, body::HttpBody, response::Response};
+use axum_server::{
+    Handle,
+    accept::NoDelayAcceptor,
+    tls_rustls::{RustlsAcceptor, RustlsConfig},
+};
+use http::Request;
+use hyper::body::Incoming;
+use hyper_util::rt::TokioTimer;
+use tokio_util::sync::CancellationToken;
+use tower::{ServiceExt as _, service_fn};
+
+use crate::telemetry::metrics::Metrics;
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+/// This clock also runs while an HTTP/1.1 connection is idle. It must outlast the 90 s for which the API server keeps
+/// one, or our close could cross a review on the wire and fail it.
+const HEADER_TIMEOUT: Duration = Duration::from_mins(2);
+/// How often a quiet HTTP/2 connection is pinged, to find peers that vanished.
+const PING_INTERVAL: Duration = Duration::from_mins(1);
+
+/// Serves HTTP/1.1 and HTTP/2 until `stop` is cancelled, then gives the requests in flight `drain` to finish.
+pub async fn serve(
+    listener: TcpListener,
+    router: Router,
+    tls: Option<Arc<rustls::ServerConfig>>,
+    metrics: Arc<Metrics>,
+    stop: CancellationToken,
+    drain: Duration,
+) -> io::Result<()> {
+    let name = if tls.is_some() { "https" } else { "http" };
+    let address = listener.local_addr()?;
+    listener.set_nonblocking(true)?;
+
+    let handle = Handle::new();
+    let mut server = axum_server::from_tcp(listener)?
+        .acceptor(NoDelayAcceptor::new())
+        .handle(handle.clone())
+        .first_request_timeout(FIRST_REQUEST_TIMEOUT)
+        .accept_error_handler(move |peer, error| match peer {
+            // Port probes hang up without a word. Anything else, such as a client rejecting our certificate, is news.
+            Some(peer) if error.kind() == io::ErrorKind::InvalidData => {
+                tracing::warn!(server = name, %peer, %error, "TLS handshake failed");
+            }
+            Some(peer) => tracing::debug!(server = name, %peer, %error, "connection ended before its first request"),
+            None => tracing::warn!(server = name, %error, "cannot accept a connection"),
+        });
+    server.http_builder().http1().timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
+    server.http_builder().http2().timer(TokioTimer::new()).keep_alive_interval(PING_INTERVAL);
+
+    // Giving the state turns handlers into routes once, instead of on each request.
+    let router = router.with_state(());
+    let service = service_fn(move |request| measured(router.clone(), metrics.clone(), request)).into_make_service();
+    let mut serving = pin!(async {
+        match tls {
+            Some(config) => {
+                let tls = RustlsAcceptor::new(RustlsConfig::from_config(config)).handshake_timeout(HANDSHAKE_TIMEOUT);
+                server.map(|tcp| tls.acceptor(tcp)).serve(service).await
+            }
+            None => server.serve(service).await,
+        }
+    });
+
+    tracing::info!(server = name, %address, "listening");
+    tokio::select! {
+        result = &mut serving => result,
+        () = stop.cancelled() => {
+            handle.graceful_shutdown(Some(drain));
+            serving.await
+        }
+    }
+}
+
+async fn measured(router: Router, metrics: Arc<Metrics>, request: Request<Incoming>) -> Result<Response, Infallible> {
+    let serving = metrics.serving(request.method(), request.uri().path(), request.body().size_hint().lower());
+    let response = router.oneshot(request).await?;
+    serving.answered(response.status().as_u16(), response.body().size_hint().lower());
+    Ok(response)
+}

@@ -1,0 +1,30 @@
+//! Turns signals into a request to stop.
+
+use std::{io, process};
+
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+/// A token that the first SIGTERM or SIGINT cancels. A second signal ends the process at once, with the shell's code
+/// for that signal. Must be called inside the runtime.
+pub fn on_signal() -> io::Result<CancellationToken> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let stop = CancellationToken::new();
+    let token = stop.clone();
+    tokio::spawn(async move {
+        for is_second in [false, true] {
+            let (name, kind) = tokio::select! {
+                Some(()) = terminate.recv() => ("SIGTERM", SignalKind::terminate()),
+                Some(()) = interrupt.recv() => ("SIGINT", SignalKind::interrupt()),
+                else => return,
+            };
+            if is_second {
+                tracing::warn!(signal = name, "exiting without finishing the work in flight");
+                process::exit(128 + kind.as_raw_value());
+            }
+            tracing::info!(signal = name, "shutting down");
+            stop.cancel();
+        }
+    });
+    Ok(token)
+}

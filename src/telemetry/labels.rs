@@ -1,0 +1,116 @@
+//! Label values drawn from bounded sets, whatever a request holds.
+
+use std::{
+    collections::HashSet,
+    fmt::{self, Write},
+    sync::{Mutex, PoisonError},
+};
+
+use http::Method;
+use prometheus_client::encoding::{EncodeLabelValue, LabelValueEncoder};
+
+const OTHER: &str = "other";
+
+pub fn method(method: &Method) -> &'static str {
+    ["POST", "GET", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"]
+        .into_iter()
+        .find(|known| *known == method.as_str())
+        .unwrap_or(OTHER)
+}
+
+pub fn route(path: &str) -> &'static str {
+    match path {
+        "/admission/no-downscale" => "admission_no_downscale",
+        "/admission/prepare-downscale" => "admission_prepare_downscale",
+        "/admission/mutate-downscale" => "admission_mutate_downscale",
+        "/admission/pod-eviction" => "admission_pod_eviction",
+        "/admission/zpdb-validation" => "admission_zpdb_validation",
+        "/ready" => "ready",
+        "/healthz" => "healthz",
+        "/metrics" => "metrics",
+        _ => OTHER,
+    }
+}
+
+/// An HTTP status, or `error` where no response came.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Status(Option<u16>);
+
+impl From<Option<u16>> for Status {
+    fn from(status: Option<u16>) -> Self {
+        Self(status.filter(|code| (100..600).contains(code)))
+    }
+}
+
+impl EncodeLabelValue for Status {
+    fn encode(&self, encoder: &mut LabelValueEncoder<'_>) -> fmt::Result {
+        match self.0 {
+            Some(code) => write!(encoder, "{code}"),
+            None => encoder.write_str("error"),
+        }
+    }
+}
+
+pub fn without_query(path: &str) -> &str {
+    path.split_once('?').map_or(path, |(path, _)| path)
+}
+
+/// The API group that a Kubernetes URL path addresses.
+pub fn api_group(path: &str) -> &str {
+    match segments(path).as_slice() {
+        ["api", ..] => "core",
+        ["apis", group, ..] => group,
+        _ => OTHER,
+    }
+}
+
+/// The kind of thing that a Kubernetes URL path addresses, without any namespace's or object's name.
+pub fn api_path(path: &str) -> String {
+    let segments = segments(path);
+    let (["api", version, rest @ ..] | ["apis", _, version, rest @ ..]) = segments.as_slice() else {
+        return without_query(path).to_owned();
+    };
+    let rest = match rest {
+        ["namespaces", _, within @ ..] if !matches!(within, [] | ["status" | "finalize"]) => within,
+        _ => rest,
+    };
+    let group = api_group(path);
+    match rest {
+        [] => without_query(path).to_owned(),
+        [resource] => format!("{group}/{version}/{resource} collection"),
+        [resource, _] => format!("{group}/{version}/{resource} object"),
+        [resource, _, sub, ..] => format!("{group}/{version}/{resource} object {sub} subresource"),
+    }
+}
+
+fn segments(path: &str) -> Vec<&str> {
+    // An API server behind a gateway has a prefix before its own paths.
+    without_query(path)
+        .split('/')
+        .filter(|segment| !segment.is_empty())
+        .skip_while(|segment| !matches!(*segment, "api" | "apis"))
+        .collect()
+}
+
+/// Admits the first few distinct values of a label, and calls the rest `other`.
+#[derive(Debug)]
+pub struct Bounded {
+    most: usize,
+    seen: Mutex<HashSet<String>>,
+}
+
+impl Bounded {
+    const LONGEST: usize = 128;
+
+    pub fn new(most: usize) -> Self {
+        Self { most, seen: Mutex::default() }
+    }
+
+    pub fn admit(&self, value: &str) -> String {
+        let is_plain = value.bytes().all(|byte| matches!(byte, b' '..=b'~') && !matches!(byte, b'"' | b'\\'));
+        let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
+        let admitted = seen.contains(value)
+            || (is_plain && value.len() <= Self::LONGEST && seen.len() < self.most && seen.insert(value.to_owned()));
+        if admitted { value } else { OTHER }.to_owned()
+    }
+}

@@ -1,0 +1,214 @@
+//! One line on stderr for each event, in logfmt or JSON.
+
+use std::{
+    fmt::{self, Write as _},
+    io::{self, Write as _},
+};
+
+use k8s_openapi::jiff::Timestamp;
+use tracing::{
+    Event, Level, Metadata, Subscriber,
+    field::{Field, Visit},
+    level_filters::LevelFilter,
+    span::{Attributes, Id, Record},
+    subscriber::Interest,
+};
+use tracing_subscriber::{
+    Layer,
+    layer::{Context, SubscriberExt},
+    registry::LookupSpan,
+};
+
+use crate::model::text::is_unprintable;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Logfmt,
+    Json,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Options {
+    pub format: Format,
+    /// The least severe level that is logged.
+    pub level: Level,
+}
+
+/// Sends the process's logs to stderr. Only the first call has an effect.
+pub fn init(options: &Options) {
+    // A line that cannot be written is dropped: losing the log must not stop the webhook.
+    let sink = |line: &str| drop(io::stderr().write_all(line.as_bytes()));
+    let _ = tracing::subscriber::set_global_default(subscriber(*options, sink));
+}
+
+fn subscriber(options: Options, sink: impl Fn(&str) + Send + Sync + 'static) -> impl Subscriber + Send + Sync {
+    tracing_subscriber::registry().with(Lines { options, sink })
+}
+
+struct Lines<W> {
+    options: Options,
+    sink: W,
+}
+
+impl<W> Lines<W> {
+    /// Spans at info are kept at every level, since a warning needs their fields as much as any other line.
+    fn span_level(&self) -> Level {
+        self.options.level.max(Level::INFO)
+    }
+
+    fn wants(&self, metadata: &Metadata<'_>) -> bool {
+        let ours = metadata.target().split("::").next() == Some(env!("CARGO_CRATE_NAME"));
+        let most_verbose = match (ours, metadata.is_span()) {
+            (true, true) => self.span_level(),
+            (true, false) => self.options.level,
+            (false, _) => self.options.level.min(Level::WARN),
+        };
+        *metadata.level() <= most_verbose
+    }
+}
+
+impl<S, W> Layer<S> for Lines<W>
+where
+    S: Subscriber + for<'a> LookupSpan<'a>,
+    W: Fn(&str) + 'static,
+{
+    // The answer is cached at each call site, so a disabled event costs one atomic load.
+    fn register_callsite(&self, metadata: &'static Metadata<'static>) -> Interest {
+        if self.wants(metadata) { Interest::always() } else { Interest::never() }
+    }
+
+    fn enabled(&self, metadata: &Metadata<'_>, _: Context<'_, S>) -> bool {
+        self.wants(metadata)
+    }
+
+    fn max_level_hint(&self) -> Option<LevelFilter> {
+        Some(self.span_level().into())
+    }
+
+    fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, context: Context<'_, S>) {
+        let mut fields = Fields::default();
+        attributes.record(&mut fields);
+        if let Some(span) = context.span(id) {
+            span.extensions_mut().replace(fields);
+        }
+    }
+
+    fn on_record(&self, id: &Id, values: &Record<'_>, context: Context<'_, S>) {
+        if let Some(span) = context.span(id)
+            && let Some(fields) = span.extensions_mut().get_mut::<Fields>()
+        {
+            values.record(fields);
+        }
+    }
+
+    fn on_event(&self, event: &Event<'_>, context: Context<'_, S>) {
+        let mut fields = Fields(vec![
+            ("ts", Value::Text(format!("{:.6}", Timestamp::now()))),
+            ("level", Value::Text(event.metadata().level().as_str().to_ascii_lowercase())),
+            ("msg", Value::Text(String::new())),
+        ]);
+        for span in context.event_scope(event).into_iter().flat_map(tracing_subscriber::registry::Scope::from_root) {
+            for (key, value) in span.extensions().get::<Fields>().into_iter().flat_map(|fields| &fields.0) {
+                fields.set(key, value.clone());
+            }
+        }
+        event.record(&mut fields);
+        (self.sink)(&fields.line(self.options.format));
+    }
+}
+
+#[derive(Clone)]
+enum Value {
+    Text(String),
+    /// A number or a boolean, which JSON does not quote.
+    Literal(String),
+}
+
+/// Fields in the order of their first appearance. A repeated key takes the later value.
+#[derive(Default)]
+struct Fields(Vec<(&'static str, Value)>);
+
+impl Fields {
+    fn set(&mut self, key: &'static str, value: Value) {
+        match self.0.iter_mut().find(|(known, _)| *known == key) {
+            Some((_, slot)) => *slot = value,
+            None => self.0.push((key, value)),
+        }
+    }
+
+    fn record(&mut self, field: &Field, value: Value) {
+        let key = match field.name() {
+            "message" => "msg",
+            "ts" => "field_ts",
+            "level" => "field_level",
+            "msg" => "field_msg",
+            name => name,
+        };
+        self.set(key, value);
+    }
+
+    fn line(&self, format: Format) -> String {
+        let json = format == Format::Json;
+        let (open, assign, separator, close) = if json { ("{", ':', ",", "}\n") } else { ("", '=', " ", "\n") };
+        let mut line = String::with_capacity(256);
+        for (index, (key, value)) in self.0.iter().enumerate() {
+            line.push_str(if index == 0 { open } else { separator });
+            push_text(&mut line, key, json);
+            line.push(assign);
+            match value {
+                Value::Text(text) => push_text(&mut line, text, json),
+                Value::Literal(literal) => line.push_str(literal),
+            }
+        }
+        line + close
+    }
+}
+
+/// Both formats take JSON's escapes. Unprintable characters beyond JSON's own list are escaped for terminals' sake.
+fn push_text(line: &mut String, text: &str, always_quote: bool) {
+    let is_special = |c: char| matches!(c, '"' | '=' | '\\') || c.is_whitespace() || is_unprintable(c);
+    if !always_quote && !text.is_empty() && !text.contains(is_special) {
+        return line.push_str(text);
+    }
+    line.push('"');
+    for c in text.chars() {
+        match c {
+            '"' | '\\' => line.extend(['\\', c]),
+            '\n' => line.push_str("\\n"),
+            '\r' => line.push_str("\\r"),
+            '\t' => line.push_str("\\t"),
+            c if is_unprintable(c) => {
+                let _ = write!(line, "\\u{:04x}", u32::from(c));
+            }
+            c => line.push(c),
+        }
+    }
+    line.push('"');
+}
+
+impl Visit for Fields {
+    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
+        self.record(field, Value::Text(format!("{value:?}")));
+    }
+
+    fn record_str(&mut self, field: &Field, value: &str) {
+        self.record(field, Value::Text(value.to_owned()));
+    }
+
+    fn record_bool(&mut self, field: &Field, value: bool) {
+        self.record(field, Value::Literal(value.to_string()));
+    }
+
+    fn record_i64(&mut self, field: &Field, value: i64) {
+        self.record(field, Value::Literal(value.to_string()));
+    }
+
+    fn record_u64(&mut self, field: &Field, value: u64) {
+        self.record(field, Value::Literal(value.to_string()));
+    }
+
+    fn record_f64(&mut self, field: &Field, value: f64) {
+        let kind = if value.is_finite() { Value::Literal } else { Value::Text };
+        self.record(field, kind(value.to_string()));
+    }
+}

@@ -1,0 +1,248 @@
+//! Prometheus metrics. Those that rollout-operator also has keep its names, labels and buckets.
+
+use std::time::{Duration, Instant};
+
+use http::Method;
+pub use prometheus_client::encoding::prometheus_text::CONTENT_TYPE;
+use prometheus_client::{
+    encoding::{EncodeLabelSet, prometheus_text},
+    metrics::{
+        counter::Counter,
+        family::Family,
+        gauge::Gauge,
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::{Metric, Registry},
+};
+
+use super::labels::{self, Bounded, Status};
+
+/// What proxies record for a request whose client left before the answer.
+const CLIENT_CLOSED_REQUEST: u16 = 499;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
+struct Route {
+    method: &'static str,
+    route: &'static str,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
+struct Served {
+    method: &'static str,
+    route: &'static str,
+    status_code: Status,
+    /// Always false, as no route upgrades to a WebSocket. Existing dashboards select on it.
+    ws: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
+struct Sent {
+    method: &'static str,
+    path: String,
+    status_code: Status,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
+struct Decision {
+    route: &'static str,
+    outcome: &'static str,
+    reason: &'static str,
+}
+
+type OneLabel<V = String> = [(&'static str, V); 1];
+
+/// Every metric of one server.
+#[derive(Debug)]
+pub struct Metrics {
+    registry: Registry,
+    request_duration: Family<Served, Histogram>,
+    request_bytes: Family<Route, Histogram>,
+    response_bytes: Family<Route, Histogram>,
+    inflight: Family<Route, Gauge>,
+    api_duration: Family<Sent, Histogram>,
+    api_rate_limited: Family<OneLabel, Counter>,
+    pod_duration: Family<Sent, Histogram>,
+    decisions: Family<Decision, Counter>,
+    happenings: Family<OneLabel<&'static str>, Counter>,
+    open_entries: Family<OneLabel, Gauge>,
+    undo_debts: Family<OneLabel, Gauge>,
+    ledger_durable: Gauge,
+    leader: Gauge,
+    api_paths: Bounded,
+    api_groups: Bounded,
+    pod_paths: Bounded,
+    namespaces: Bounded,
+}
+
+fn seconds() -> Histogram {
+    Histogram::new([0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 25.0, 50.0, 100.0])
+}
+
+fn bytes() -> Histogram {
+    Histogram::new(exponential_buckets(4.0, 4.0, 15))
+}
+
+fn histograms<L: Clone + Eq + std::hash::Hash>(buckets: fn() -> Histogram) -> Family<L, Histogram> {
+    Family::new_with_constructor(buckets)
+}
+
+fn add<M: Metric + Clone>(registry: &mut Registry, metric: M, name: &str, help: &str) -> M {
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        let mut registry = Registry::default();
+        let r = &mut registry;
+        Self {
+            request_duration: add(
+                r,
+                histograms(seconds),
+                "rollout_operator_request_duration_seconds",
+                "Time taken to answer a request",
+            ),
+            request_bytes: add(
+                r,
+                histograms(bytes),
+                "rollout_operator_request_message_bytes",
+                "Declared size of a request's body",
+            ),
+            response_bytes: add(
+                r,
+                histograms(bytes),
+                "rollout_operator_response_message_bytes",
+                "Size of a response's body",
+            ),
+            inflight: add(r, Family::default(), "rollout_operator_inflight_requests", "Requests being answered"),
+            api_duration: add(
+                r,
+                histograms(seconds),
+                "rollout_operator_kubernetes_api_client_request_duration_seconds",
+                "Time taken by a call to the API server",
+            ),
+            api_rate_limited: add(
+                r,
+                Family::default(),
+                "rollout_operator_kubernetes_api_client_rate_limited_requests",
+                "Calls to the API server held back by the client's own rate limit",
+            ),
+            pod_duration: add(
+                r,
+                histograms(seconds),
+                "rollout_operator_pod_http_client_request_duration_seconds",
+                "Time taken by a call to a pod",
+            ),
+            decisions: add(r, Family::default(), "stepdown_decisions", "Admission reviews decided"),
+            happenings: add(r, Family::default(), "stepdown_downscale_events", "Steps taken by scale-downs"),
+            open_entries: add(r, Family::default(), "stepdown_ledger_open_entries", "Scale-downs under way"),
+            undo_debts: add(r, Family::default(), "stepdown_ledger_undo_debts", "Undo calls still owed to pods"),
+            ledger_durable: add(
+                r,
+                Gauge::default(),
+                "stepdown_ledger_durable",
+                "Whether the ledger survives a restart",
+            ),
+            leader: add(r, Gauge::default(), "stepdown_leader", "Whether this replica runs the controllers"),
+            registry,
+            api_paths: Bounded::new(128),
+            api_groups: Bounded::new(32),
+            pod_paths: Bounded::new(32),
+            namespaces: Bounded::new(1024),
+        }
+    }
+
+    /// All metrics in Prometheus's text format, whose media type is [`CONTENT_TYPE`].
+    pub fn encode(&self) -> String {
+        let mut text = String::new();
+        if let Err(error) = prometheus_text::encode(&mut text, &self.registry) {
+            tracing::error!(%error, "cannot encode the metrics");
+        }
+        text
+    }
+
+    /// Starts measuring a request to one of our listeners. It counts as in flight until the result is dropped.
+    pub fn serving(&self, method: &Method, path: &str, body_bytes: u64) -> Serving<'_> {
+        let route = Route { method: labels::method(method), route: labels::route(path) };
+        self.inflight.get_or_create(&route).inc();
+        self.request_bytes.get_or_create(&route).observe(size(body_bytes));
+        Serving { metrics: self, route, started: Instant::now(), status: CLIENT_CLOSED_REQUEST }
+    }
+
+    /// Records a call to the API server. `path` is the URL's own; `status` is `None` if no response came.
+    pub fn api_request(&self, method: &Method, path: &str, status: Option<u16>, took: Duration) {
+        let path = self.api_paths.admit(&labels::api_path(path));
+        let sent = Sent { method: labels::method(method), path, status_code: status.into() };
+        self.api_duration.get_or_create(&sent).observe(took.as_secs_f64());
+    }
+
+    pub fn api_rate_limited(&self, path: &str) {
+        self.api_rate_limited.get_or_create(&[("api_group", self.api_groups.admit(labels::api_group(path)))]).inc();
+    }
+
+    /// Records a call to a pod. `status` is `None` if no response came.
+    pub fn pod_request(&self, method: &Method, path: &str, status: Option<u16>, took: Duration) {
+        let path = self.pod_paths.admit(labels::without_query(path));
+        let sent = Sent { method: labels::method(method), path, status_code: status.into() };
+        self.pod_duration.get_or_create(&sent).observe(took.as_secs_f64());
+    }
+
+    pub fn decision(&self, route: &'static str, outcome: &'static str, reason: &'static str) {
+        self.decisions.get_or_create(&Decision { route, outcome, reason }).inc();
+    }
+
+    /// Counts one step of a scale-down.
+    pub fn happening(&self, kind: &'static str) {
+        self.happenings.get_or_create(&[("event", kind)]).inc();
+    }
+
+    pub fn set_ledger(&self, namespace: &str, open_entries: usize, undo_debts: usize) {
+        let label = [("namespace", self.namespaces.admit(namespace))];
+        self.open_entries.get_or_create(&label).set(open_entries.try_into().unwrap_or(i64::MAX));
+        self.undo_debts.get_or_create(&label).set(undo_debts.try_into().unwrap_or(i64::MAX));
+    }
+
+    pub fn set_ledger_mode(&self, durable: bool) {
+        self.ledger_durable.set(durable.into());
+    }
+
+    pub fn set_leader(&self, leader: bool) {
+        self.leader.set(leader.into());
+    }
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// The largest bucket is 1 GiB, so nothing is lost by stopping at 4.
+fn size(bytes: u64) -> f64 {
+    u32::try_from(bytes).unwrap_or(u32::MAX).into()
+}
+
+/// A request in flight. It is recorded on drop, so that one whose client went away is counted too.
+#[derive(Debug)]
+pub struct Serving<'a> {
+    metrics: &'a Metrics,
+    route: Route,
+    started: Instant,
+    status: u16,
+}
+
+impl Serving<'_> {
+    pub fn answered(mut self, status: u16, body_bytes: u64) {
+        self.status = status;
+        self.metrics.response_bytes.get_or_create(&self.route).observe(size(body_bytes));
+    }
+}
+
+impl Drop for Serving<'_> {
+    fn drop(&mut self) {
+        let Route { method, route } = self.route;
+        let served = Served { method, route, status_code: Some(self.status).into(), ws: false };
+        self.metrics.request_duration.get_or_create(&served).observe(self.started.elapsed().as_secs_f64());
+        self.metrics.inflight.get_or_create(&self.route).dec();
+    }
+}
