@@ -284,3 +284,6 @@ pub(super) struct Inert {
     #[arg(id = "server.cluster-validation.http.excluded-user-agents", value_name = "LIST")]
     pub excluded_user_agents: Option<String>,
 }
+
+#[cfg(test)]
+mod tests;

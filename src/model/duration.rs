@@ -132,3 +132,86 @@ impl fmt::Display for Go {
         f.write_str(name)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn go_durations_are_read_in_every_form() {
+        for (text, nanos) in [
+            ("0", 0),
+            ("-0", 0),
+            ("-0s", 0),
+            ("+5s", 5 * SECOND),
+            ("1.5h", 90 * MINUTE),
+            ("30m1h", 90 * MINUTE),
+            (".5s", 500 * MILLISECOND),
+            ("5.s", 5 * SECOND),
+            ("1s1s", 2 * SECOND),
+            ("1us1\u{b5}s1\u{3bc}s", 3_000),
+            ("1.9ns", 1),
+            ("0.100000000000000000000000h", 6 * MINUTE),
+            ("2562047h47m16.854775807s", LONGEST),
+        ] {
+            assert_eq!(parse_go(text), Ok(Duration::from_nanos(nanos)), "{text}");
+        }
+    }
+
+    #[test]
+    fn what_go_refuses_is_refused_with_the_reason() {
+        for text in ["", "-", "+-1s", "1", "00", "1s0", "s", ".s", "1d", "1H", " 1s", "1s ", "1e3s", "1..s", "1h-1m"] {
+            assert_eq!(parse_go(text), Err(DurationError::NotGo), "{text}");
+        }
+        for text in ["3000000h", "9223372036854775808ns", "-9223372036854775809ns", "99999999999999999999s"] {
+            assert_eq!(parse_go(text), Err(DurationError::TooLong), "{text}");
+        }
+        for text in ["-5m", "-1ns", "-9223372036854775808ns"] {
+            assert_eq!(parse_go(text), Err(DurationError::Negative), "{text}");
+        }
+    }
+
+    #[test]
+    fn prometheus_durations_take_whole_numbers_largest_unit_first() {
+        for (text, nanos) in
+            [("0", 0), ("1y", 365 * DAY), ("1d12h", 36 * HOUR), ("2w", 14 * DAY), ("1m1ms", MINUTE + MILLISECOND)]
+        {
+            assert_eq!(parse_prometheus(text), Ok(Duration::from_nanos(nanos)), "{text}");
+        }
+        for text in ["", "1", "d", "1h1d", "1h1h", "1.5h", "-1h", "+1h", "1us", "1d "] {
+            assert_eq!(parse_prometheus(text), Err(DurationError::NotPrometheus), "{text}");
+        }
+        assert_eq!(parse_prometheus("293y"), Err(DurationError::TooLong));
+    }
+
+    #[test]
+    fn durations_print_as_in_go() {
+        for text in
+            ["0s", "1ns", "1.1\u{b5}s", "2.02ms", "999ms", "1s", "1m0s", "4m5.001s", "1h30m0s", "48h0m0.000000001s"]
+        {
+            assert_eq!(Go(parse_go(text).unwrap()).to_string(), text);
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn a_printed_duration_reads_back(nanos in 0..=LONGEST, shift in 0..63) {
+            let duration = Duration::from_nanos(nanos >> shift);
+            prop_assert_eq!(parse_go(&Go(duration).to_string()), Ok(duration));
+        }
+
+        #[test]
+        fn no_text_yields_a_duration_out_of_range(text in "[-+]?([0-9]{0,21}\\.?[0-9]{0,21}(ns|\u{b5}s|ms|s|m|h|y|\\PC)){0,3}") {
+            for duration in [parse_go(&text), parse_prometheus(&text)].into_iter().flatten() {
+                prop_assert!(duration <= Duration::from_nanos(LONGEST));
+            }
+        }
+
+        #[test]
+        fn the_two_formats_agree_where_they_overlap(text in "([0-9]{1,5}h)?([0-9]{1,5}m)?[0-9]{1,5}s([0-9]{1,5}ms)?") {
+            prop_assert_eq!(parse_go(&text).unwrap(), parse_prometheus(&text).unwrap());
+        }
+    }
+}

@@ -58,3 +58,47 @@ pub fn parse_bool(text: &str) -> Option<bool> {
         _ => None,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn an_excerpt_keeps_only_what_can_be_read() {
+        for (text, shown) in [
+            ("  still\r\n\tflushing \n", "still flushing"),
+            ("\u{1b}[1;31mred\u{1b}[0m \u{9b}2Jtext", "red text"),
+            ("a\u{1b}]0;title\u{7}b\u{1b}]8;;link\u{1b}\\c\u{1b}(Bd", "abcd"),
+            ("a\0\u{8}\u{7f}\u{202e}\u{2066}b\u{1b}", "ab"),
+        ] {
+            assert_eq!(excerpt(text, 40), shown);
+        }
+    }
+
+    #[test]
+    fn an_excerpt_is_cut_by_characters_and_only_when_needed() {
+        for (text, most, shown) in
+            [("äöüß\n", 4, "äöüß"), ("äöüßx", 4, "äöü…"), ("ab cd", 4, "ab…"), ("ab", 1, "…"), ("a", 0, "")]
+        {
+            assert_eq!(excerpt(text, most), shown);
+        }
+    }
+
+    #[test]
+    fn booleans_are_spelled_as_in_go() {
+        assert_eq!(["1", "t", "T", "true", "True", "TRUE"].map(parse_bool), [Some(true); 6]);
+        assert_eq!(["0", "f", "F", "false", "False", "FALSE"].map(parse_bool), [Some(false); 6]);
+        assert_eq!(["", "yes", "tRUE", " true"].map(parse_bool), [None; 4]);
+    }
+
+    proptest! {
+        #[test]
+        fn any_excerpt_is_short_printable_and_stable(chars in any::<Vec<char>>(), most in 0..60_usize) {
+            let shown = excerpt(&String::from_iter(chars), most);
+            prop_assert!(shown.chars().count() <= most && !shown.contains(char::is_control));
+            prop_assert_eq!(excerpt(&shown, most), shown);
+        }
+    }
+}

@@ -215,3 +215,6 @@ fn with_causes(error: &hyper::Error) -> String {
     iter::successors(error.source(), |&cause| cause.source())
         .fold(error.to_string(), |text, cause| format!("{text}: {cause}"))
 }
+
+#[cfg(test)]
+mod tests;

@@ -9,3 +9,6 @@ pub use bind::bind;
 pub use serve::serve;
 pub use signal::on_signal;
 pub use status::status_router;
+
+#[cfg(test)]
+mod tests;

@@ -114,3 +114,34 @@ impl Bounded {
         if admitted { value } else { OTHER }.to_owned()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_api_path_loses_its_names() {
+        for (path, label) in [
+            ("/api/v1/namespaces/a/pods?watch=true", "core/v1/pods collection"),
+            ("/api/v1/pods", "core/v1/pods collection"),
+            ("/api/v1/namespaces/api", "core/v1/namespaces object"),
+            ("/api/v1/namespaces/a/status", "core/v1/namespaces object status subresource"),
+            ("/apis/apps/v1/namespaces/a/statefulsets/b", "apps/v1/statefulsets object"),
+            (
+                "/gateway/apis/apps/v1/namespaces/a/statefulsets/b/scale",
+                "apps/v1/statefulsets object scale subresource",
+            ),
+            ("/apis/apps/v1", "/apis/apps/v1"),
+            ("/version?timeout=5s", "/version"),
+        ] {
+            assert_eq!(api_path(path), label);
+        }
+    }
+
+    #[test]
+    fn a_bounded_label_keeps_its_first_plain_values() {
+        let label = Bounded::new(2);
+        let admitted = ["a\"\n", &"x".repeat(129), "a", "b", "c", "a"].map(|value| label.admit(value));
+        assert_eq!(admitted, ["other", "other", "a", "b", "other", "a"]);
+    }
+}

@@ -212,3 +212,72 @@ impl Visit for Fields {
         self.record(field, kind(value.to_string()));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use serde_json::json;
+    use tracing::{debug, field, info, info_span, warn};
+
+    use super::*;
+
+    const HOSTILE: &str = "a \"b\"\\\nlevel=error \u{1b}[2J\u{202e}";
+
+    fn logged(format: Format, level: Level, act: impl FnOnce()) -> Vec<String> {
+        let (sender, lines) = mpsc::channel();
+        let sink = move |line: &str| sender.send(line.to_owned()).unwrap();
+        tracing::subscriber::with_default(subscriber(Options { format, level }, sink), act);
+        lines.try_iter().collect()
+    }
+
+    /// The logfmt lines, each without its timestamp, which is checked here.
+    fn logfmt(level: Level, act: impl FnOnce()) -> Vec<String> {
+        let untimed = |line: &String| {
+            let (time, rest) = line.strip_prefix("ts=").unwrap().split_once(' ').unwrap();
+            time.parse::<Timestamp>().unwrap();
+            rest.strip_suffix('\n').unwrap().to_owned()
+        };
+        logged(Format::Logfmt, level, act).iter().map(untimed).collect()
+    }
+
+    #[test]
+    fn logfmt_quotes_what_could_forge_a_field_or_a_line() {
+        assert_eq!(
+            logfmt(Level::INFO, || info!(pod = "a-1", empty = "", reply = HOSTILE, level = 3, "pod refused")),
+            [
+                r#"level=info msg="pod refused" pod=a-1 empty="" reply="a \"b\"\\\nlevel=error \u001b[2J\u202e" field_level=3"#
+            ]
+        );
+    }
+
+    #[test]
+    fn json_keeps_text_and_types() {
+        let lines = logged(Format::Json, Level::INFO, || warn!(reply = HOSTILE, n = -3, ok = true, x = f64::NAN, "hi"));
+        let mut line: serde_json::Value = serde_json::from_str(&lines[0]).unwrap();
+        line.as_object_mut().unwrap().remove("ts").unwrap();
+        assert_eq!(line, json!({"level": "warn", "msg": "hi", "reply": HOSTILE, "n": -3, "ok": true, "x": "NaN"}));
+    }
+
+    #[test]
+    fn a_line_carries_its_spans_fields_even_above_their_level() {
+        let lines = logfmt(Level::WARN, || {
+            let review = info_span!("review", uid = "u1", user = field::Empty).entered();
+            review.record("user", "alice");
+            let _pod = info_span!("pod", pod = "outer").entered();
+            info!("hidden");
+            warn!(pod = "inner", "refused");
+        });
+        assert_eq!(lines, ["level=warn msg=refused uid=u1 user=alice pod=inner"]);
+    }
+
+    #[test]
+    fn libraries_are_heard_only_from_warn() {
+        let lines = logfmt(Level::DEBUG, || {
+            debug!("ours");
+            info!(target: "h2::codec", "chatter");
+            warn!(target: "h2::codec", "trouble");
+        });
+        assert_eq!(lines, ["level=debug msg=ours", "level=warn msg=trouble"]);
+    }
+}

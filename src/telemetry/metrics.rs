@@ -246,3 +246,78 @@ impl Drop for Serving<'_> {
         self.metrics.inflight.get_or_create(&self.route).dec();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn assert_has(metrics: &Metrics, lines: &[&str]) {
+        let text = metrics.encode();
+        for line in lines {
+            assert!(text.lines().any(|found| found == *line), "no {line} in\n{text}");
+        }
+    }
+
+    #[test]
+    fn series_have_the_names_and_labels_that_dashboards_select() {
+        let metrics = Metrics::new();
+        metrics.serving(&Method::POST, "/admission/no-downscale", 17).answered(200, 3);
+        metrics.api_request(&Method::GET, "/api/v1/namespaces/a/pods/b", None, Duration::ZERO);
+        metrics.api_rate_limited("/apis/apps/v1/statefulsets");
+        metrics.pod_request(&Method::DELETE, "/prepare?x=1", Some(204), Duration::ZERO);
+        metrics.decision("no_downscale", "refused", "label");
+        metrics.happening("undone");
+        metrics.set_ledger("mimir", 2, 3);
+        metrics.set_ledger_mode(false);
+        metrics.set_leader(true);
+        assert_has(
+            &metrics,
+            &[
+                r#"rollout_operator_request_duration_seconds_count{method="POST",route="admission_no_downscale",status_code="200",ws="false"} 1"#,
+                r#"rollout_operator_request_message_bytes_count{method="POST",route="admission_no_downscale"} 1"#,
+                r#"rollout_operator_response_message_bytes_count{method="POST",route="admission_no_downscale"} 1"#,
+                r#"rollout_operator_kubernetes_api_client_request_duration_seconds_count{method="GET",path="core/v1/pods object",status_code="error"} 1"#,
+                r#"rollout_operator_kubernetes_api_client_rate_limited_requests_total{api_group="apps"} 1"#,
+                r#"rollout_operator_pod_http_client_request_duration_seconds_count{method="DELETE",path="/prepare",status_code="204"} 1"#,
+                r#"stepdown_decisions_total{route="no_downscale",outcome="refused",reason="label"} 1"#,
+                r#"stepdown_downscale_events_total{event="undone"} 1"#,
+                r#"stepdown_ledger_open_entries{namespace="mimir"} 2"#,
+                r#"stepdown_ledger_undo_debts{namespace="mimir"} 3"#,
+                "stepdown_ledger_durable 0",
+                "stepdown_leader 1",
+            ],
+        );
+    }
+
+    #[test]
+    fn an_abandoned_request_stops_being_in_flight_and_is_counted() {
+        let metrics = Metrics::new();
+        let serving = metrics.serving(&Method::GET, "/ready", 0);
+        assert_has(&metrics, &[r#"rollout_operator_inflight_requests{method="GET",route="ready"} 1"#]);
+        drop(serving);
+        assert_has(
+            &metrics,
+            &[
+                r#"rollout_operator_inflight_requests{method="GET",route="ready"} 0"#,
+                r#"rollout_operator_request_duration_seconds_count{method="GET",route="ready",status_code="499",ws="false"} 1"#,
+            ],
+        );
+    }
+
+    #[test]
+    fn ever_new_paths_and_methods_stop_adding_series() {
+        let metrics = Metrics::new();
+        let lines_after = |numbers: std::ops::Range<u32>| {
+            for n in numbers {
+                let (method, path) = (format!("M{n}").parse().unwrap(), format!("/apis/g{n}/v1/r{n}"));
+                metrics.serving(&method, &path, 0).answered(404, 0);
+                metrics.api_request(&method, &path, Some(200), Duration::ZERO);
+                metrics.api_rate_limited(&path);
+                metrics.pod_request(&method, &path, Some(200), Duration::ZERO);
+                metrics.set_ledger(&path, 0, 0);
+            }
+            metrics.encode().lines().count()
+        };
+        assert_eq!(lines_after(0..2000), lines_after(2000..4000));
+    }
+}

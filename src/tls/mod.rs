@@ -1,6 +1,8 @@
 //! Certificates, and the TLS settings made from them.
 
 mod files;
+#[cfg(test)]
+pub mod testing;
 
 use std::{path::Path, sync::Arc};
 
@@ -55,5 +57,66 @@ struct LiveCertificate(ArcSwap<CertifiedKey>);
 impl ResolvesServerCert for LiveCertificate {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         Some(self.0.load_full())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use rcgen::{CertificateParams, KeyPair};
+
+    use super::{testing::Pair, *};
+
+    #[test]
+    fn ecdsa_and_ed25519_keys_are_served() {
+        for algorithm in [&rcgen::PKCS_ECDSA_P256_SHA256, &rcgen::PKCS_ECDSA_P384_SHA384, &rcgen::PKCS_ED25519] {
+            let pair = Pair::new(&CertificateParams::default(), &KeyPair::generate_for(algorithm).unwrap());
+            let config = server_config(&pair.cert, &pair.key).unwrap();
+            assert_eq!(config.alpn_protocols, [b"h2".as_slice(), b"http/1.1"]);
+        }
+    }
+
+    #[test]
+    fn an_rsa_key_is_served() {
+        // ring cannot generate one.
+        let pair = Pair::named("replaced.test");
+        let made = Command::new("openssl")
+            .args([
+                "req",
+                "-x509",
+                "-newkey",
+                "rsa:2048",
+                "-nodes",
+                "-subj",
+                "/CN=a",
+                "-addext",
+                "subjectAltName=DNS:a",
+            ])
+            .args([Path::new("-keyout"), &pair.key, Path::new("-out"), &pair.cert])
+            .output()
+            .expect("openssl must be installed");
+        assert!(made.status.success(), "{made:?}");
+        server_config(&pair.cert, &pair.key).unwrap();
+    }
+
+    #[test]
+    fn an_unusable_pair_is_refused_with_the_file_and_the_cause() {
+        let (good, other) = (Pair::named("a.test"), Pair::named("b.test"));
+        let mut params = CertificateParams::default();
+        params.not_after = rcgen::date_time_ymd(2001, 2, 3);
+        let expired = Pair::new(&params, &KeyPair::generate().unwrap());
+        let missing = good.cert.with_file_name("missing");
+        for (cert, key, blamed, cause) in [
+            (&missing, &good.key, &missing, "No such file"),
+            (&good.cert, &missing, &missing, "No such file"),
+            (&other.key, &good.key, &other.key, "PEM certificate"),
+            (&good.cert, &other.cert, &other.cert, "PEM private key"),
+            (&good.cert, &other.key, &other.key, "does not match"),
+            (&expired.cert, &expired.key, &expired.cert, "expired on Feb"),
+        ] {
+            let message = server_config(cert, key).unwrap_err().to_string();
+            assert!(message.contains(blamed.to_str().unwrap()) && message.contains(cause), "{message}");
+        }
     }
 }

@@ -1,0 +1,27 @@
+//! Throwaway certificates for tests.
+
+use std::{fs, path::PathBuf};
+
+use rcgen::{CertificateParams, KeyPair};
+use tempfile::TempDir;
+
+/// A self-signed certificate and its key, in files that last as long as this value.
+pub struct Pair {
+    pub cert: PathBuf,
+    pub key: PathBuf,
+    _folder: TempDir,
+}
+
+impl Pair {
+    pub fn named(name: &str) -> Self {
+        Self::new(&CertificateParams::new([name.to_owned()]).unwrap(), &KeyPair::generate().unwrap())
+    }
+
+    pub fn new(params: &CertificateParams, key_pair: &KeyPair) -> Self {
+        let folder = TempDir::new().unwrap();
+        let (cert, key) = (folder.path().join("tls.crt"), folder.path().join("tls.key"));
+        fs::write(&cert, params.self_signed(key_pair).unwrap().pem()).unwrap();
+        fs::write(&key, key_pair.serialize_pem()).unwrap();
+        Self { cert, key, _folder: folder }
+    }
+}
