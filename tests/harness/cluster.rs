@@ -1,0 +1,200 @@
+//! The control plane: etcd, kube-apiserver and kube-controller-manager, with their state in a temporary folder.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Arc, Mutex};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::Method;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::kubelet::Kubelet;
+use super::network::free_port;
+use super::pki::{new_key, write};
+use super::process::{isolated, program};
+use super::{Api, ApiRequest, Authority, Network, Process, audit, eventually, lock};
+
+const CONTROLLERS: &str =
+    "statefulset,deployment,replicaset,garbagecollector,horizontalpodautoscaling,disruption,resourcequota";
+
+pub struct Cluster {
+    // Dropped in this order: clients, then their servers, then the files.
+    pub(super) kubelet: Kubelet,
+    controllers: Mutex<Process>,
+    api_server: Mutex<(Command, Process)>,
+    etcd: Process,
+    folder: TempDir,
+    api: Api,
+    url: String,
+    authority: Authority,
+    network: Network,
+}
+
+impl Cluster {
+    /// Returns once the API server is ready. The controllers follow within a few seconds.
+    pub fn start(network: Network) -> Arc<Self> {
+        network.verify();
+        program("kubectl");
+        let folder = tempfile::Builder::new().prefix("stepdown-cluster-").tempdir().expect("make a temporary folder");
+        let home = folder.path();
+        let authority = Authority::new("test cluster");
+        let (etcd_port, api_port) = (free_port(), free_port());
+        let url = format!("https://127.0.0.1:{api_port}");
+
+        // Loopback is shared with the machine's other users, so the token must not be guessable.
+        let token = BASE64_STANDARD.encode(new_key().serialize_der());
+        write(home, "tokens.csv", &format!("{token},admin,admin,system:masters\n"));
+        let kubeconfig = write(home, "kubeconfig", &kubeconfig(&url, &authority, &token, "default"));
+        let api = Api::new(&kubeconfig);
+
+        let mut etcd = Process::spawn(&mut etcd(home, etcd_port), home.join("etcd.log"));
+        let mut command = api_server(home, &authority, api_port, etcd_port);
+        let mut server = Process::spawn(&mut command, home.join("kube-apiserver.log"));
+        wait_until_ready(&api, &mut [&mut etcd, &mut server]);
+        let controllers = Process::spawn(&mut controllers(home, network), home.join("kube-controller-manager.log"));
+
+        Arc::new(Self {
+            kubelet: Kubelet::start(api.clone(), network),
+            controllers: Mutex::new(controllers),
+            api_server: Mutex::new((command, server)),
+            etcd,
+            folder,
+            api,
+            url,
+            authority,
+            network,
+        })
+    }
+
+    pub fn api(&self) -> &Api {
+        &self.api
+    }
+
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// The administrator's kubeconfig.
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.folder().join("kubeconfig")
+    }
+
+    /// Signs the certificates of the API server and of the webhooks.
+    pub fn authority(&self) -> &Authority {
+        &self.authority
+    }
+
+    pub fn network(&self) -> Network {
+        self.network
+    }
+
+    pub fn requests_by(&self, user: &str) -> Vec<ApiRequest> {
+        audit::requests_by(&self.folder().join("audit.log"), user)
+    }
+
+    /// Kills the API server. A test that does so needs a cluster of its own.
+    pub fn stop_api_server(&self) {
+        lock(&self.api_server).1.kill();
+    }
+
+    /// Starts the API server afresh on the same port, and waits until it is ready.
+    pub fn restart_api_server(&self) {
+        let (command, server) = &mut *lock(&self.api_server);
+        server.kill();
+        *server = Process::spawn(command, self.folder().join("kube-apiserver.log"));
+        wait_until_ready(&self.api, &mut [server]);
+    }
+
+    pub(super) fn kubeconfig_for(&self, token: &str, namespace: &str) -> String {
+        kubeconfig(&self.url, &self.authority, token, namespace)
+    }
+
+    pub(super) fn assert_controllers_running(&self) {
+        lock(&self.controllers).assert_running();
+    }
+}
+
+fn wait_until_ready(api: &Api, processes: &mut [&mut Process]) {
+    eventually("the API server", || {
+        for process in &mut *processes {
+            process.assert_running();
+        }
+        let response = api.try_request(Method::GET, "/readyz", &Value::Null)?;
+        if response.is_success() { Ok(()) } else { Err(response.body.to_string()) }
+    });
+}
+
+fn kubeconfig(url: &str, authority: &Authority, token: &str, namespace: &str) -> String {
+    let cluster = json!({"server": url, "certificate-authority-data": BASE64_STANDARD.encode(authority.pem())});
+    json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "test",
+        "clusters": [{"name": "test", "cluster": cluster}],
+        "users": [{"name": "test", "user": {"token": token}}],
+        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test", "namespace": namespace}}],
+    })
+    .to_string()
+}
+
+fn etcd(home: &Path, port: u16) -> Command {
+    let (clients, peers) = (format!("http://127.0.0.1:{port}"), format!("http://127.0.0.1:{}", free_port()));
+    let mut command = isolated(program("etcd"), home);
+    command
+        .args(["--data-dir=etcd", "--unsafe-no-fsync", "--heartbeat-interval=20", "--election-timeout=200"])
+        .args(["--listen-client-urls", &clients, "--advertise-client-urls", &clients])
+        .args(["--listen-peer-urls", &peers, "--initial-advertise-peer-urls", &peers])
+        .arg(format!("--initial-cluster=default={peers}"));
+    command
+}
+
+fn api_server(home: &Path, authority: &Authority, port: u16, etcd_port: u16) -> Command {
+    authority.issue(&["127.0.0.1", "localhost"]).write(home, "api");
+    let signer = new_key();
+    write(home, "accounts.key", &signer.serialize_pem());
+    write(home, "accounts.pub", &signer.public_key_pem());
+    write(home, "audit-policy.json", &audit::policy().to_string());
+
+    let mut command = isolated(program("kube-apiserver"), home);
+    command.arg(format!("--secure-port={port}")).arg(format!("--etcd-servers=http://127.0.0.1:{etcd_port}")).args([
+        "--bind-address=127.0.0.1",
+        "--advertise-address=127.0.0.1",
+        // The `kubernetes` Service cannot have a loopback endpoint.
+        "--endpoint-reconciler-type=none",
+        "--service-cluster-ip-range=10.96.0.0/16",
+        "--tls-cert-file=api.crt",
+        "--tls-private-key-file=api.key",
+        "--token-auth-file=tokens.csv",
+        "--authorization-mode=RBAC",
+        "--service-account-issuer=https://kubernetes.default.svc",
+        "--service-account-key-file=accounts.pub",
+        "--service-account-signing-key-file=accounts.key",
+        // No controller makes the default service accounts that this plugin demands.
+        "--disable-admission-plugins=ServiceAccount",
+        "--audit-policy-file=audit-policy.json",
+        "--audit-log-path=audit.log",
+        "--profiling=false",
+    ]);
+    // Trades memory for time, which is what a test run is short of.
+    command.env("GOGC", "300");
+    command
+}
+
+fn controllers(home: &Path, network: Network) -> Command {
+    let slices = if network == Network::Sealed { ",endpointslice" } else { "" };
+    let mut command = isolated(program("kube-controller-manager"), home);
+    command.arg(format!("--controllers={CONTROLLERS}{slices}")).args([
+        "--kubeconfig=kubeconfig",
+        "--leader-elect=false",
+        "--secure-port=0",
+        "--kube-api-qps=2000",
+        "--kube-api-burst=4000",
+        "--horizontal-pod-autoscaler-sync-period=1s",
+    ]);
+    command
+}

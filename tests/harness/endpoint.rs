@@ -1,0 +1,131 @@
+//! The HTTP server at a simulated pod's address.
+
+use std::convert::Infallible;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
+use http::{Method, Request, Response};
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tokio_rustls::TlsAcceptor;
+
+use super::records::Namespace;
+use super::{Call, Reply};
+
+#[derive(Clone)]
+pub(super) struct Endpoint {
+    pub namespace: Arc<Namespace>,
+    pub pod: String,
+    pub uid: String,
+}
+
+impl Endpoint {
+    /// Serves until the returned tasks are shut down or dropped, which also breaks open connections.
+    pub async fn listen(&self, address: Ipv4Addr, ports: &[u16]) -> JoinSet<()> {
+        let mut tasks = JoinSet::new();
+        for &port in ports {
+            let address = SocketAddr::from((address, port));
+            match TcpListener::bind(address).await {
+                Ok(listener) => drop(tasks.spawn(self.clone().accept(listener))),
+                Err(error) => self.fault(format!("{} cannot listen on {address}: {error}", self.pod)),
+            }
+        }
+        tasks
+    }
+
+    fn fault(&self, fault: String) {
+        self.namespace.records().faults.push(fault);
+    }
+
+    async fn accept(self, listener: TcpListener) {
+        let mut connections = JoinSet::new();
+        loop {
+            match listener.accept().await {
+                Ok((stream, _)) => drop(connections.spawn(self.clone().greet(stream))),
+                Err(error) => return self.fault(format!("{} cannot accept: {error}", self.pod)),
+            }
+            while connections.try_join_next().is_some() {}
+        }
+    }
+
+    async fn greet(self, stream: TcpStream) {
+        let tls = self.namespace.records().script(&self.pod).tls;
+        match tls {
+            None => self.serve(stream).await,
+            Some(tls) => {
+                if let Ok(stream) = TlsAcceptor::from(tls.0).accept(stream).await {
+                    self.serve(stream).await;
+                }
+            }
+        }
+    }
+
+    async fn serve(&self, stream: impl AsyncRead + AsyncWrite + Unpin) {
+        let service = hyper::service::service_fn(|request| self.answer(request));
+        // A caller that hangs up shows in the records as a call without an answer.
+        let _ = hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service).await;
+    }
+
+    async fn answer(&self, request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Infallible> {
+        let method = request.method().clone();
+        let index = self.record_arrival(&request);
+        let reply = self.reply_to(&method).await;
+        tokio::time::sleep(reply.delay).await;
+
+        let mut records = self.namespace.records();
+        let status = reply.status_now(records.prepared.get(&self.pod).copied());
+        records.calls[index].answer = Some((status, Instant::now()));
+        if (200..300).contains(&status) {
+            if method == Method::DELETE {
+                records.prepared.remove(&self.pod);
+                records.life(&self.uid).acknowledged = false;
+            } else if method == Method::POST && status != 202 {
+                // A slow POST that a DELETE overtook takes effect all the same.
+                records.prepared.entry(self.pod.clone()).or_insert_with(Instant::now);
+                records.life(&self.uid).acknowledged = true;
+            }
+        }
+        let head = reply.headers.iter().fold(Response::builder(), |head, (name, value)| head.header(name, value));
+        Ok(head.status(status).body(reply.body.into()).expect("a valid reply"))
+    }
+
+    fn record_arrival(&self, request: &Request<Incoming>) -> usize {
+        let mut records = self.namespace.records();
+        // Real endpoints write their marker before they decide to refuse.
+        if request.method() == Method::POST {
+            records.prepared.entry(self.pod.clone()).or_insert_with(Instant::now);
+        }
+        records.calls.push(Call {
+            pod: self.pod.clone(),
+            uid: self.uid.clone(),
+            method: request.method().clone(),
+            path: request.uri().to_string(),
+            host: request.headers().get("host").and_then(|host| host.to_str().ok()).unwrap_or_default().to_owned(),
+            headers: request.headers().clone(),
+            at: Instant::now(),
+            answer: None,
+        });
+        records.calls.len() - 1
+    }
+
+    async fn reply_to(&self, method: &Method) -> Reply {
+        let mut scripts = self.namespace.version.subscribe();
+        loop {
+            let script = self.namespace.records().script(&self.pod);
+            let reply = match *method {
+                Method::POST => script.post,
+                Method::DELETE => script.delete,
+                _ => script.other,
+            };
+            if !reply.hangs || scripts.changed().await.is_err() {
+                return reply;
+            }
+        }
+    }
+}

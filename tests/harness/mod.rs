@@ -1,0 +1,72 @@
+//! A real etcd, kube-apiserver and kube-controller-manager, with simulated pods and the built `stepdown` binary.
+//!
+//! A [`Cluster`] is the control plane and its kubelet. A [`Fixture`] is one namespace of it, guarded by its own stepdown
+//! processes through the shipped manifests. Dropping a fixture asserts that no pod was removed unprepared and that none
+//! was left prepared.
+//!
+//! Everything here blocks, so call it from ordinary threads. It knows stepdown only as a program, never as a library.
+
+#![allow(dead_code, unused_imports, reason = "each program that includes the harness uses a part of it")]
+#![allow(clippy::expect_used, clippy::panic, reason = "a harness that cannot do its job must fail the test")]
+
+mod api;
+mod audit;
+mod balancer;
+mod cluster;
+mod endpoint;
+mod fixture;
+mod kubectl;
+mod kubelet;
+mod logs;
+mod manifests;
+mod network;
+mod pki;
+mod pods;
+mod process;
+mod promises;
+mod records;
+mod replica;
+mod script;
+mod sets;
+mod setup;
+mod wait;
+
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+
+pub use api::{Api, Response};
+pub use audit::ApiRequest;
+pub use cluster::Cluster;
+pub use fixture::Fixture;
+pub use kubectl::{Kubectl, Outcome, Running};
+pub use logs::LogLine;
+pub use manifests::Registration;
+pub use network::Network;
+pub use pki::{Authority, Identity};
+pub use pods::Pods;
+pub use process::Process;
+pub use records::{Call, Change, Transition};
+pub use replica::{Launch, Replica};
+pub use script::{Reply, Tls};
+pub use sets::{POD_PATH, POD_PORT, Workload};
+pub use setup::Setup;
+pub use wait::{eventually, wait_for, wait_until};
+
+/// Runs the kubelet, the pods' endpoints and the balancers behind the blocking interface.
+static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| {
+    tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().expect("start a runtime")
+});
+
+/// Ignores poisoning, so that one failed test does not fail those that share its cluster.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The string at a JSON pointer, or an empty one.
+pub fn text<'a>(object: &'a serde_json::Value, pointer: &str) -> &'a str {
+    object.pointer(pointer).and_then(serde_json::Value::as_str).unwrap_or_default()
+}
+
+/// The array at a JSON pointer, or an empty one.
+pub fn items<'a>(object: &'a serde_json::Value, pointer: &str) -> &'a [serde_json::Value] {
+    object.pointer(pointer).and_then(serde_json::Value::as_array).map_or(&[], Vec::as_slice)
+}

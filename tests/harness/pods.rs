@@ -1,0 +1,116 @@
+//! A test's handle on simulated pods.
+
+use http::Method;
+
+use super::records::{Namespace, set_of};
+use super::script::Script;
+use super::{Call, Reply, Tls, wait_until};
+
+/// One pod, or all pods of a set. Orders hold for pods that do not exist yet and for replacements, and each returns
+/// once the kubelet has carried it out.
+pub struct Pods<'a> {
+    pub(super) namespace: &'a Namespace,
+    pub(super) name: String,
+    pub(super) whole_set: bool,
+}
+
+impl Pods<'_> {
+    pub fn on_post(&self, reply: Reply) -> &Self {
+        self.edit(move |script| script.post = reply.clone())
+    }
+
+    pub fn on_delete(&self, reply: Reply) -> &Self {
+        self.edit(move |script| script.delete = reply.clone())
+    }
+
+    pub fn on_other_methods(&self, reply: Reply) -> &Self {
+        self.edit(move |script| script.other = reply.clone())
+    }
+
+    /// A pending pod gets no node and no address. One that has started is not affected.
+    pub fn pending(&self, pending: bool) -> &Self {
+        self.edit(|script| script.pending = pending)
+    }
+
+    pub fn ready(&self, ready: bool) -> &Self {
+        self.edit(|script| script.unready = !ready)
+    }
+
+    /// A pod that is not listening refuses connections.
+    pub fn listening(&self, listening: bool) -> &Self {
+        self.edit(|script| script.deaf = !listening)
+    }
+
+    /// While held, a deleted pod stays terminating and goes on answering.
+    pub fn hold_termination(&self, hold: bool) -> &Self {
+        self.edit(|script| script.holds_termination = hold)
+    }
+
+    /// Restarts the container in place: connections break and its acknowledgement is void, but the marker stays.
+    pub fn restart(&self) -> &Self {
+        self.edit(|script| script.restarts += 1)
+    }
+
+    pub fn serve_tls(&self, tls: &Tls) -> &Self {
+        self.edit(|script| script.tls = Some(tls.clone()))
+    }
+
+    /// In order of arrival.
+    pub fn calls(&self) -> Vec<Call> {
+        self.namespace.records().calls.iter().filter(|call| self.covers(&call.pod)).cloned().collect()
+    }
+
+    /// The pod's name once for each call with this method, sorted.
+    pub fn called(&self, method: &Method) -> Vec<String> {
+        let mut pods: Vec<_> =
+            self.calls().into_iter().filter(|call| call.method == method).map(|call| call.pod).collect();
+        pods.sort();
+        pods
+    }
+
+    pub fn posted(&self) -> Vec<String> {
+        self.called(&Method::POST)
+    }
+
+    pub fn deleted(&self) -> Vec<String> {
+        self.called(&Method::DELETE)
+    }
+
+    /// Those whose marker is set: by any POST, until a DELETE succeeds or the ordinal is scaled away.
+    pub fn prepared(&self) -> Vec<String> {
+        self.namespace.records().prepared.keys().filter(|pod| self.covers(pod)).cloned().collect()
+    }
+
+    /// Those that exist, sorted.
+    pub fn existing(&self) -> Vec<String> {
+        let records = self.namespace.records();
+        let lives = records.lives.values().filter(|life| !life.gone && self.covers(&life.name));
+        let mut pods: Vec<_> = lives.map(|life| life.name.clone()).collect();
+        pods.sort();
+        pods
+    }
+
+    fn covers(&self, pod: &str) -> bool {
+        self.name == if self.whole_set { set_of(pod) } else { pod }
+    }
+
+    fn edit(&self, change: impl Fn(&mut Script)) -> &Self {
+        let version = {
+            let mut records = self.namespace.records();
+            let inherited = if self.whole_set { Script::default() } else { records.script(&self.name) };
+            records.scripts.entry(self.name.clone()).or_insert(inherited);
+            for (name, script) in &mut records.scripts {
+                if *name == self.name || self.covers(name) {
+                    change(script);
+                }
+            }
+            self.namespace.version.send_modify(|version| *version += 1);
+            *self.namespace.version.borrow()
+        };
+        wait_until("the kubelet to follow the script", || {
+            let records = self.namespace.records();
+            records.lives.values().all(|life| life.gone || life.obeyed >= version || !self.covers(&life.name))
+        });
+        self
+    }
+}

@@ -1,0 +1,109 @@
+//! How a simulated pod is told to behave.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{RootCertStore, ServerConfig};
+
+use super::{Authority, Identity};
+
+/// By default a pod starts, turns ready, answers 204 to everything and stops when it is deleted.
+#[derive(Clone, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "independent faults")]
+pub(super) struct Script {
+    pub pending: bool,
+    pub unready: bool,
+    pub deaf: bool,
+    pub holds_termination: bool,
+    /// A running container restarts whenever this grows.
+    pub restarts: u32,
+    pub tls: Option<Tls>,
+    pub post: Reply,
+    pub delete: Reply,
+    /// For every other method.
+    pub other: Reply,
+}
+
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Reply {
+    pub(super) status: u16,
+    pub(super) headers: Vec<(String, String)>,
+    pub(super) body: String,
+    pub(super) delay: Duration,
+    pub(super) hangs: bool,
+    drain: Duration,
+}
+
+impl Default for Reply {
+    fn default() -> Self {
+        Self::status(204)
+    }
+}
+
+impl Reply {
+    pub fn status(status: u16) -> Self {
+        let zero = Duration::ZERO;
+        Self { status, headers: Vec::new(), body: String::new(), delay: zero, hangs: false, drain: zero }
+    }
+
+    pub fn ok() -> Self {
+        Self::default()
+    }
+
+    /// Keeps each call waiting until the pod is given another reply, which those calls then get.
+    pub fn hang() -> Self {
+        Self { hangs: true, ..Self::ok() }
+    }
+
+    pub fn redirect(status: u16, location: &str) -> Self {
+        Self::status(status).header("location", location)
+    }
+
+    pub fn header(mut self, name: &str, value: &str) -> Self {
+        self.headers.push((name.to_owned(), value.to_owned()));
+        self
+    }
+
+    pub fn body(self, body: impl Into<String>) -> Self {
+        Self { body: body.into(), ..self }
+    }
+
+    pub fn after(self, delay: Duration) -> Self {
+        Self { delay, ..self }
+    }
+
+    /// Answers 202 instead, for this long after the POST that marked the pod as prepared.
+    pub fn draining_for(self, drain: Duration) -> Self {
+        Self { drain, ..self }
+    }
+
+    pub(super) fn status_now(&self, prepared_since: Option<Instant>) -> u16 {
+        if prepared_since.is_some_and(|since| since.elapsed() < self.drain) { 202 } else { self.status }
+    }
+}
+
+/// The TLS side of a pod's endpoint.
+#[derive(Clone)]
+pub struct Tls(pub(super) Arc<ServerConfig>);
+
+impl Tls {
+    /// With `clients`, a caller must show a certificate from that authority.
+    pub fn new(identity: &Identity, clients: Option<&Authority>) -> Self {
+        let certificate = |pem: &str| CertificateDer::from_pem_slice(pem.as_bytes()).expect("a certificate");
+        #[expect(deprecated, reason = "ring is the one provider that this project builds")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let verifier = clients.map_or_else(WebPkiClientVerifier::no_client_auth, |authority| {
+            let mut roots = RootCertStore::empty();
+            roots.add(certificate(&authority.pem())).expect("a CA");
+            WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build().expect("a verifier")
+        });
+        let key = PrivateKeyDer::from_pem_slice(identity.key.as_bytes()).expect("a key");
+        let builder = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+        let builder = builder.expect("TLS versions").with_client_cert_verifier(verifier);
+        Self(Arc::new(builder.with_single_cert(vec![certificate(&identity.cert)], key).expect("a matching pair")))
+    }
+}
