@@ -27,7 +27,7 @@ smoke: tools ## Send captured AdmissionReviews to the running server with curl
 	$(CARGO) test --locked --test smoke -- --nocapture
 
 capture-reviews: tools ## Capture the smoke test's reviews from the API server again
-	CAPTURE_REVIEWS=tests/smoke/reviews $(CARGO) test --locked --test smoke captured
+	CAPTURE_REVIEWS=1 $(CARGO) test --locked --test smoke capture::
 
 bench: tools ## Measure CPU per review and idle memory, on a release build
 	$(CARGO) bench --locked --bench admission

@@ -94,7 +94,7 @@ impl Machine {
     }
 
     async fn get_tools(&self, variables: &[(&str, &str)]) -> Output {
-        Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("scripts/get-tools"))
+        Command::new(Path::new(crate::ROOT).join("scripts/get-tools"))
             .env_clear()
             .env("PATH", env::join_paths([self.file("tools/bin"), self.file("path")]).unwrap())
             .env("HOME", self.root.path())

@@ -1,4 +1,12 @@
-//! The scripts and commands around the server, run as a user runs them.
-#![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking")]
+//! The scripts, manifests and commands around the server, used as a user uses them.
 
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "all of this is test code")]
+
+#[path = "../harness/mod.rs"]
+mod harness;
+
+mod demo;
 mod get_tools;
+mod install;
+
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");

@@ -1,0 +1,76 @@
+//! `make demo`: narrates real kubectl commands, and fails if one does not end as narrated.
+
+use std::time::{Duration, Instant};
+
+use crate::harness::{Fixture, Outcome, Reply, Setup, wait_until};
+use crate::stage;
+
+const SET: &str = "ingester-zone-a";
+
+pub fn run(setup: Setup) {
+    let certificates = tempfile::tempdir().expect("make a temporary folder");
+    stage::generate_certificate(certificates.path());
+    let fixture = stage::start(setup, certificates.path());
+
+    say("Three ingester zones have opted in to being prepared. store-gateway must never shrink.");
+    kubectl(&fixture, "get statefulsets -L grafana.com/prepare-downscale,grafana.com/no-downscale").succeeds();
+
+    say("1. A scale-down waits for the departing pod, which here needs three seconds.");
+    fixture.pod("ingester-zone-a-2").on_post(Reply::ok().after(Duration::from_secs(3)));
+    kubectl(&fixture, "scale statefulset ingester-zone-a --replicas=2").succeeds();
+    fixture.settle(SET);
+    assert_eq!(fixture.pods_of(SET).posted(), ["ingester-zone-a-2"]);
+
+    say("2. One pod refuses. The scale-down is denied, and every pod that was asked is told that it stays.");
+    fixture.pod("ingester-zone-a-0").on_post(Reply::status(500).body("cannot flush: disk full"));
+    kubectl(&fixture, "scale statefulset ingester-zone-a --replicas=0").fails_with("disk full");
+    assert_eq!(fixture.pods_of(SET).deleted(), ["ingester-zone-a-0", "ingester-zone-a-1"]);
+
+    say("3. A second zone has to wait its turn. Its pods are not called.");
+    kubectl(&fixture, "scale statefulset ingester-zone-b --replicas=2").fails_with("was downscaled at");
+    assert!(fixture.pods_of("ingester-zone-b").calls().is_empty());
+
+    say("4. The no-downscale label forbids shrinking altogether.");
+    kubectl(&fixture, "scale statefulset store-gateway --replicas=2").fails_with("grafana.com/no-downscale=true");
+
+    say("Only the pod that acknowledged is gone. `make dev` keeps this cluster running for you to try.");
+    kubectl(&fixture, "get statefulsets").succeeds();
+}
+
+fn say(text: &str) {
+    println!("\n# {text}");
+}
+
+/// Runs kubectl and shows it, with the calls to the pods as they happen.
+fn kubectl(fixture: &Fixture, line: &str) -> Outcome {
+    println!("$ kubectl {line}");
+    let pods = fixture.pods_of(SET);
+    let earlier = pods.calls().len();
+    let mut shown = Vec::new();
+    let start = Instant::now();
+    let mut show_calls = || {
+        let mut events = Vec::new();
+        for call in pods.calls().into_iter().skip(earlier) {
+            events.push((call.at, format!("stepdown -> {}: {} {}", call.pod, call.method, call.path)));
+            events.extend(call.answer.map(|(status, at)| (at, format!("stepdown <- {}: {status}", call.pod))));
+        }
+        events.sort();
+        events.retain(|event| !shown.contains(event));
+        for (at, event) in &events {
+            println!("  [{:.1}s] {event}", at.duration_since(start).as_secs_f32());
+        }
+        shown.extend(events);
+    };
+
+    let mut running = fixture.kubectl(line).spawn();
+    wait_until("kubectl", || {
+        show_calls();
+        !running.is_waiting()
+    });
+    // A denial can return before its DELETEs arrive.
+    wait_until("the undo", || fixture.broken_promises().is_empty());
+    show_calls();
+    let outcome = running.wait();
+    print!("{}{}", outcome.stderr, outcome.stdout);
+    outcome
+}
