@@ -1,8 +1,26 @@
 //! stepdown makes it safe to take pods away from a StatefulSet.
+//!
+//! The library exists for the `stepdown` binary, and [`run`] is all that it exports. `docs/architecture.md` is the
+//! guide to the modules; each imports only those that are listed below it here.
 
 mod cli;
-mod model;
-mod pods;
+
+mod controller;
 mod server;
-mod telemetry;
+mod webhook;
+
+mod downscale;
+
+mod cluster;
+mod pods;
+
 mod tls;
+
+mod process;
+mod telemetry;
+
+mod policy;
+
+mod model;
+
+pub use cli::run;

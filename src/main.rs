@@ -1,3 +1,5 @@
 //! The `stepdown` binary.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    stepdown::run(std::env::args_os())
+}

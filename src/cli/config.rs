@@ -7,7 +7,12 @@ use tracing::Level;
 
 use super::flags::{self, Flags, Signed};
 use crate::{
-    model::{duration::Go, text::excerpt},
+    cluster::client::Options as Kubernetes,
+    model::{
+        duration::Go,
+        names::{is_dns_label, is_dns_name},
+        text::excerpt,
+    },
     pods,
     telemetry::logs::{self, Format},
 };
@@ -36,16 +41,6 @@ pub struct Config {
     pub pod_concurrency: usize,
     /// The names, without dashes, of flags that were given but change nothing.
     pub without_effect: Vec<&'static str>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Kubernetes {
-    pub api_url: Option<Uri>,
-    pub config_file: Option<PathBuf>,
-    /// Never zero.
-    pub timeout: Duration,
-    /// Calls a second (finite, above zero) and the burst (at least 1).
-    pub rate_limit: Option<(f64, u32)>,
 }
 
 #[derive(Clone, Debug)]
@@ -247,15 +242,4 @@ fn positive(flag: &'static str, given: Signed) -> Result<Duration, Invalid> {
 
 fn call_timeout(flag: &'static str, given: Signed) -> Result<Duration, Invalid> {
     length(flag, given).map(|length| if length.is_zero() { LONGEST_CALL } else { length })
-}
-
-fn is_dns_label(text: &str) -> bool {
-    (1..=63).contains(&text.len())
-        && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
-        && !text.starts_with('-')
-        && !text.ends_with('-')
-}
-
-fn is_dns_name(text: &str) -> bool {
-    text.len() <= 253 && text.split('.').all(is_dns_label)
 }

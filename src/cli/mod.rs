@@ -1,5 +1,28 @@
-//! The command line.
+//! The command line, and the wiring of everything else.
 
 mod argv;
-pub mod config;
-pub mod flags;
+mod config;
+mod flags;
+mod serve;
+
+use std::{ffi::OsString, process::ExitCode, sync::Arc};
+
+use crate::{telemetry::logs, tls};
+
+/// Runs the `stepdown` command with these arguments, the first of which is the program's name.
+pub fn run(args: impl IntoIterator<Item = OsString>) -> ExitCode {
+    let config = match flags::parse(args) {
+        Ok(config) => config,
+        Err(code) => return code,
+    };
+    logs::init(&config.log);
+    // It fails only if a provider is installed already, which is as good.
+    let _ = Arc::unwrap_or_clone(tls::provider()).install_default();
+    match serve::run(&config) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            tracing::error!(error = format!("{error:#}"), "cannot serve");
+            ExitCode::FAILURE
+        }
+    }
+}

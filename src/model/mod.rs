@@ -1,5 +1,17 @@
-//! Domain types.
+//! The domain: small types that Kubernetes objects become on arrival. Nothing here does I/O or reads a clock.
 
 pub mod call;
 pub mod duration;
+pub mod endpoint;
+#[cfg(test)]
+pub mod fixtures;
+pub mod labels;
+pub mod ledger;
+pub mod names;
+pub mod ordinals;
+pub mod pod;
+pub mod settings;
 pub mod text;
+pub mod workload;
+
+pub use k8s_openapi::jiff::Timestamp;

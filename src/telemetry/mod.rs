@@ -1,5 +1,5 @@
 //! What the process tells its operators: logs and metrics.
 
-mod labels;
+pub mod labels;
 pub mod logs;
 pub mod metrics;

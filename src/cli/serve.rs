@@ -1,0 +1,143 @@
+//! Builds the server from its configuration and runs it until it is told to stop.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use anyhow::Context;
+use tokio_util::sync::CancellationToken;
+
+use super::config::Config;
+use crate::{
+    cluster::{
+        self,
+        cache::Cache,
+        client::Client,
+        events::Recorder,
+        journal::{Journals, lease},
+        leader::Election,
+    },
+    controller,
+    downscale::{self, Downscaler, report::Announcer},
+    model::{Timestamp, ledger::Timing},
+    pods,
+    process::Process,
+    server,
+    telemetry::metrics::Metrics,
+    tls, webhook,
+};
+
+/// More threads than this only cost memory: the work is a few microseconds between waits.
+const MOST_THREADS: usize = 4;
+const STATUS_DRAIN: Duration = Duration::from_secs(1);
+
+pub fn run(config: &Config) -> anyhow::Result<()> {
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+    let result = runtime.block_on(serve(config));
+    runtime.shutdown_background();
+    result
+}
+
+async fn serve(config: &Config) -> anyhow::Result<()> {
+    // Everything that a wrong flag can break comes first, so that it fails at once and by name.
+    let signal = server::on_signal().context("cannot handle signals")?;
+    let metrics = Arc::new(Metrics::new());
+    let pod_client = pods::client::Client::new(&config.pods, metrics.clone())?;
+    let status_listener = server::bind(config.address, config.http_port, "server.port")?;
+    let webhook_listener = match &config.https {
+        Some(https) => {
+            let tls = tls::server_config(&https.cert_file, &https.key_file)?;
+            Some((server::bind(config.address, https.port, "server-tls.port")?, tls, https.request_timeout))
+        }
+        None => None,
+    };
+    let client = Client::connect(&config.kubernetes, &config.namespace, metrics.clone()).await?;
+    for flag in &config.without_effect {
+        tracing::warn!(flag, "this flag is accepted and has no effect");
+    }
+
+    let process = Process::new(Timestamp::now);
+    let announcer = Announcer { metrics: metrics.clone(), events: Recorder::start(&process, client.clone()) };
+    let downscaler = Downscaler::new(downscale::Parts {
+        process: process.clone(),
+        cache: Arc::new(Cache::new(process.clone())),
+        journals: Journals::new(process.clone(), Timing::new(config.grace, config.pod_timeout)),
+        api: Arc::new(client.clone()),
+        pods: Arc::new(pod_client),
+        reporter: Arc::new(announcer),
+        cluster_domain: config.cluster_domain.clone(),
+        zone_tracker: config.zone_tracker.clone(),
+        batch_size: config.pod_concurrency,
+    });
+
+    let (ready, closing) = (Arc::new(AtomicBool::new(false)), CancellationToken::new());
+    let status = server::status_router(metrics.clone(), ready.clone());
+    let status = server::serve(status_listener, status, None, metrics.clone(), closing.clone(), STATUS_DRAIN);
+    let webhooks = async {
+        let Some((listener, tls, request_timeout)) = webhook_listener else {
+            tracing::warn!("the webhooks are off; turn them on with -server-tls.enabled");
+            return Ok(());
+        };
+        let namespace = config.namespace.clone();
+        let context =
+            webhook::Context { downscaler: downscaler.clone(), metrics: metrics.clone(), namespace, request_timeout };
+        server::serve(listener, webhook::router(context), Some(tls), metrics.clone(), closing.clone(), request_timeout)
+            .await
+    };
+    let lifecycle = async {
+        let election = signal.run_until_cancelled(start(config, &client, &downscaler, &metrics, &signal)).await;
+        if election.is_some() {
+            ready.store(true, Ordering::Relaxed);
+            tracing::info!(version = env!("CARGO_PKG_VERSION"), "ready");
+        }
+        signal.cancelled().await;
+        ready.store(false, Ordering::Relaxed);
+        tracing::info!("shutting down");
+        // The API server goes on sending requests here until it has heard that this pod is going.
+        tokio::time::sleep(config.shutdown_delay).await;
+        closing.cancel();
+        Ok(election.flatten())
+    };
+    let ((), (), election) = tokio::try_join!(status, webhooks, lifecycle).context("cannot accept connections")?;
+    downscaler.wind_down().await;
+    if let Some(election) = election {
+        // It has long since seen the signal, and its last write has a deadline.
+        let _ = election.await;
+    }
+    process.stop();
+    Ok(())
+}
+
+/// Chooses where the ledger lives, starts the watches and the controllers, and returns when the caches are filled.
+async fn start(
+    config: &Config,
+    client: &Client,
+    downscaler: &Arc<Downscaler>,
+    metrics: &Arc<Metrics>,
+    signal: &CancellationToken,
+) -> Option<tokio::task::JoinHandle<()>> {
+    let downscale::Parts { process, cache, journals, .. } = &downscaler.parts;
+    let missing = cluster::access::missing_lease_verbs(client, &config.namespace).await;
+    let election = if missing.is_empty() {
+        lease::keep_in_leases(journals, client, &config.namespace).await;
+        Some(tokio::spawn(Election::new(process.clone(), client, &config.namespace).run(signal.clone())))
+    } else {
+        tracing::warn!(
+            missing = format!("{} on leases.coordination.k8s.io", missing.join(", ")),
+            "the ledger is in memory: a crash can leave pods prepared, and only one replica may run"
+        );
+        journals.keep_in_memory();
+        process.set_leader(true);
+        None
+    };
+    metrics.set_ledger_mode(election.is_some());
+    cluster::cache::fill(cache, client, &config.namespace).await;
+    process.spawn(controller::settle::run(downscaler.clone()));
+    process.spawn(controller::gauges::run(downscaler.clone(), metrics.clone()));
+    election
+}

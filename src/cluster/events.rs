@@ -1,0 +1,94 @@
+//! Kubernetes Events, written in the background: nothing waits for one, and nothing fails for want of one.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use http::Method;
+use serde::de::IgnoredAny;
+use serde_json::json;
+use tokio::{sync::mpsc, time::Instant};
+
+use super::{
+    client::{Client, JSON},
+    paths::EVENTS,
+};
+use crate::{
+    model::{text::excerpt, workload::Key},
+    process::Process,
+};
+
+const QUEUE: usize = 256;
+/// An autoscaler that is refused asks again every 15 s. That is worth one Event now and then.
+const REPEAT_AFTER: Duration = Duration::from_mins(5);
+const MESSAGE_CHARS: usize = 1000;
+
+#[derive(Clone, Debug)]
+pub struct Event {
+    pub namespace: String,
+    pub set: Key,
+    pub uid: String,
+    pub warning: bool,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+#[derive(Clone)]
+pub struct Recorder(mpsc::Sender<Event>);
+
+impl Recorder {
+    pub fn start(process: &Arc<Process>, client: Client) -> Self {
+        let (sender, receiver) = mpsc::channel(QUEUE);
+        process.spawn(write_all(process.clone(), client, receiver));
+        Self(sender)
+    }
+
+    pub fn record(&self, event: Event) {
+        if self.0.try_send(event).is_err() {
+            tracing::debug!("an Event was dropped: too many are waiting");
+        }
+    }
+}
+
+async fn write_all(process: Arc<Process>, client: Client, mut events: mpsc::Receiver<Event>) {
+    // Each set's latest Event, without the time to retry in, which counts down.
+    let mut latest: BTreeMap<String, (String, Instant)> = BTreeMap::new();
+    let mut told_forbidden = false;
+    while let Some(event) = events.recv().await {
+        latest.retain(|_, (_, at)| at.elapsed() < REPEAT_AFTER);
+        let gist = event.message.split(" Retry in ").next().unwrap_or_default().to_owned();
+        if latest.get(&event.uid).is_some_and(|(last, _)| *last == gist) {
+            continue;
+        }
+        latest.insert(event.uid.clone(), (gist, Instant::now()));
+        let now = k8s_openapi::apimachinery::pkg::apis::meta::v1::Time(process.wall());
+        let body = json!({
+            "apiVersion": "v1",
+            "kind": "Event",
+            // Named for the time, so that Events of the same second are listed in order.
+            "metadata": {"name": format!("{}.{:x}", event.set.name, now.0.as_nanosecond())},
+            "involvedObject": {
+                "apiVersion": event.set.kind.api_version(),
+                "kind": event.set.kind.name(),
+                "namespace": event.namespace,
+                "name": event.set.name,
+                "uid": event.uid,
+            },
+            "type": if event.warning { "Warning" } else { "Normal" },
+            "reason": event.reason,
+            "message": excerpt(&event.message, MESSAGE_CHARS),
+            "source": {"component": "stepdown"},
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        });
+        match client.write::<IgnoredAny>(Method::POST, &EVENTS.collection(&event.namespace), JSON, &body).await {
+            Err(error) if error.code() == Some(403) && !std::mem::replace(&mut told_forbidden, true) => {
+                tracing::warn!(
+                    missing = "create on events",
+                    "Events are not permitted, so only the log tells what happens"
+                );
+            }
+            Err(error) if error.code() != Some(403) => tracing::warn!(%error, "cannot write an Event"),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! API paths. A name is always one encoded segment, whatever it holds.
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use crate::model::workload::{Key, Kind};
+
+const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
+
+#[derive(Clone, Copy, Debug)]
+pub struct Resource {
+    pub api_version: &'static str,
+    pub plural: &'static str,
+}
+
+pub const PODS: Resource = Resource { api_version: "v1", plural: "pods" };
+pub const CLAIMS: Resource = Resource { api_version: "v1", plural: "persistentvolumeclaims" };
+pub const CONFIG_MAPS: Resource = Resource { api_version: "v1", plural: "configmaps" };
+pub const EVENTS: Resource = Resource { api_version: "v1", plural: "events" };
+pub const LEASES: Resource = Resource { api_version: "coordination.k8s.io/v1", plural: "leases" };
+
+impl Resource {
+    pub fn of(kind: Kind) -> Self {
+        Self { api_version: kind.api_version(), plural: kind.resource() }
+    }
+
+    pub fn collection(self, namespace: &str) -> String {
+        let root = if self.api_version == "v1" { "api" } else { "apis" };
+        format!("/{root}/{}/namespaces/{}/{}", self.api_version, utf8_percent_encode(namespace, ENCODED), self.plural)
+    }
+
+    pub fn object(self, namespace: &str, name: &str) -> String {
+        format!("{}/{}", self.collection(namespace), utf8_percent_encode(name, ENCODED))
+    }
+
+    /// The collection, narrowed to one name, for watching a single object.
+    pub fn only(self, namespace: &str, name: &str) -> String {
+        with_query(&self.collection(namespace), "fieldSelector", &format!("metadata.name={name}"))
+    }
+}
+
+pub fn workload(namespace: &str, key: &Key) -> String {
+    Resource::of(key.kind).object(namespace, &key.name)
+}
+
+/// Adds one parameter, unless its value is empty.
+pub fn with_query(path: &str, key: &str, value: &str) -> String {
+    if value.is_empty() {
+        return path.to_owned();
+    }
+    format!("{path}{}{key}={}", if path.contains('?') { '&' } else { '?' }, utf8_percent_encode(value, ENCODED))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_reach_another_path() {
+        assert_eq!(PODS.object("a/b", "../secrets?x"), "/api/v1/namespaces/a%2Fb/pods/..%2Fsecrets%3Fx");
+        assert_eq!(with_query("/p?a=1", "labelSelector", "x=y&z"), "/p?a=1&labelSelector=x%3Dy%26z");
+    }
+}

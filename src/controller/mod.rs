@@ -1,0 +1,4 @@
+//! Loops that run beside the webhooks.
+
+pub mod gauges;
+pub mod settle;

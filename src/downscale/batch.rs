@@ -1,0 +1,91 @@
+//! One batch of calls to an entry's pods, inside a window that the ledger records.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use tokio::time::{Instant, sleep};
+
+use super::driver::{Driver, Error};
+use crate::{
+    model::{
+        call::{Call, Reply},
+        labels::Labels,
+        ledger::Entry,
+    },
+    policy::calls::{self, Batch, Target},
+};
+
+/// Replies that cannot be recorded cost another call to each pod, so a brief outage is worth sitting out.
+const RECORD_TRIES: u32 = 3;
+const RECORD_PAUSE: Duration = Duration::from_secs(1);
+
+impl Driver {
+    pub(super) async fn call(
+        &self,
+        known: &Entry,
+        selector: Option<&Labels>,
+        targets: Vec<Target>,
+    ) -> Result<(), Error> {
+        let (downscaler, namespace) = (&self.downscaler, &self.journal.namespace);
+        let timing = downscaler.parts.journals.timing;
+        // Others count the window from when they see it, which is after this.
+        let opening = Instant::now();
+        let (before, planned) = (known.clone(), targets.clone());
+        let open = downscaler.amend(&self.journal, &self.key, known, move |entry, now| {
+            entry.is_in_step_with(&before).then(|| {
+                calls::open_window(entry, &planned, &timing, now);
+                (now.mark, Vec::new())
+            })
+        });
+        let Some(window) = open.await? else { return Ok(()) };
+
+        let in_time = opening.elapsed() <= timing.window_write;
+        let ordinals = targets.iter().map(|target| target.ordinal).collect();
+        let replies = join_all(targets.into_iter().map(|target| async move {
+            let reply = if in_time { Some(self.call_one(known, &target).await) } else { None };
+            (target, reply)
+        }))
+        .await;
+        // If this fails, no answer can be matched with its pod, and all are asked again.
+        let pods_after = downscaler.parts.api.pods(namespace, &self.key, selector, &ordinals).await.unwrap_or_default();
+        let batch = Batch { window, replies, pods_after };
+
+        let mut tries = 1;
+        loop {
+            let (batch, owner, namespace) = (batch.clone(), downscaler.clone(), namespace.clone());
+            let close = downscaler.amend(&self.journal, &self.key, known, move |entry, now| {
+                Some(((), calls::close_window(entry, &batch, owner.domain(&namespace), &timing, now)))
+            });
+            match close.await {
+                Err(_) if tries < RECORD_TRIES => sleep(RECORD_PAUSE).await,
+                result => return Ok(result.map(drop)?),
+            }
+            tries += 1;
+        }
+    }
+
+    async fn call_one(&self, entry: &Entry, target: &Target) -> Reply {
+        let (parts, endpoint, pod) = (&self.downscaler.parts, &entry.endpoint, &target.pod);
+        let domain = self.downscaler.domain(&self.journal.namespace);
+        let reply = match (pod.ip, endpoint.port.on(pod)) {
+            (None, _) => Reply::Unreachable("the pod has no address".into()),
+            (_, None) => Reply::NotSent(format!("the pod has no container port named {}", endpoint.port)),
+            (Some(ip), Some(port)) => {
+                let call = Call {
+                    method: target.method,
+                    https: endpoint.https,
+                    host: format!("{}:{port}", endpoint.host(pod, domain)),
+                    ip,
+                    port,
+                    path: endpoint.path.clone(),
+                    namespace: self.journal.namespace.clone(),
+                };
+                parts.pods.call(&call, parts.journals.timing.call_timeout).await
+            }
+        };
+        if !matches!(reply, Reply::Answered { status: 200..=299, .. }) {
+            tracing::info!(pod = pod.name, result = calls::describe(entry, target, &reply, domain), "pod call failed");
+        }
+        reply
+    }
+}

@@ -1,0 +1,215 @@
+//! A request's part of the transaction: check, read, join the entry, and wait until it can be admitted.
+
+use std::sync::Arc;
+
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::{Downscaler, report::Subject};
+use crate::{
+    cluster::journal::Journal,
+    model::{
+        Timestamp,
+        ledger::{Asker, Happening, Ledger},
+        names::{first_few, first_few_of},
+        ordinals::Shape,
+        settings::UNREACHABLE,
+        workload::{Key, Workload},
+    },
+    policy::{
+        admit::{self, Ask, Progress, Purpose},
+        checks::{self, Terms, Tracked},
+        departure::Departure,
+        refusal::Refusal,
+    },
+};
+
+/// The API server cuts warnings short once they total 4,096 characters.
+const URLS_SPELT_OUT: usize = 10;
+
+/// A change that takes pods away from a stored set.
+#[derive(Clone, Debug)]
+pub struct Change {
+    /// From the cache or the API, never from the review: it decides where calls go.
+    pub set: Arc<Workload>,
+    pub shape: Shape,
+    pub purpose: Purpose,
+    pub asker: Asker,
+    pub carried_stamp: Option<Timestamp>,
+    pub dry_run: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Allowed {
+    pub warnings: Vec<String>,
+}
+
+impl Downscaler {
+    /// The stored object that a review is about. The cache serves only if it has exactly the review's version.
+    pub async fn stored(&self, namespace: &str, key: &Key, resource_version: &str) -> Result<Arc<Workload>, Refusal> {
+        if let Some(set) = self.parts.cache.set(namespace, key).filter(|set| set.resource_version == resource_version) {
+            return Ok(set);
+        }
+        let what = || format!("{}/{}", key.kind.resource(), key.name);
+        let found =
+            self.parts.api.workload(namespace, key).await.map_err(|error| Refusal::unreadable(what(), error))?;
+        found.map(Arc::new).ok_or_else(|| Refusal::unreadable(what(), "it does not exist"))
+    }
+
+    /// Answers by the deadline. Calls that have begun go on regardless, and a repeat of the request finds them.
+    pub async fn request(self: &Arc<Self>, change: &Change, deadline: Instant) -> Result<Allowed, Refusal> {
+        let mut late = Refusal::OutOfTime;
+        let result = timeout_at(deadline, self.pursue(change, &mut late)).await.unwrap_or(Err(late));
+        // The ledger tells of a failed attempt itself, and a client that is told to resend has not been turned away yet.
+        if let Err(refusal) = &result
+            && !change.dry_run
+            && !matches!(refusal, Refusal::Failed(_) | Refusal::Draining { .. } | Refusal::Stale)
+        {
+            self.parts
+                .reporter
+                .report(&Subject::of_set(&change.set, &change.asker), &Happening::Refused(refusal.to_string()));
+        }
+        result
+    }
+
+    /// Keeps `late` up to date with what to answer if time runs out.
+    async fn pursue(self: &Arc<Self>, change: &Change, late: &mut Refusal) -> Result<Allowed, Refusal> {
+        let set = &change.set;
+        let Some(terms) = checks::terms(set)? else { return Ok(Allowed::default()) };
+        let mut warnings = checks::spelling_warnings(set, &self.parts.cache.peers(set));
+        let journal = self.journal_for(change, &terms, &mut warnings)?;
+        if change.dry_run {
+            warnings.extend(self.rehearse(&journal, change, &terms).await?);
+            return Ok(Allowed { warnings });
+        }
+        if matches!(change.purpose, Purpose::Defer(_)) {
+            // Repeating a deferral writes nothing, so no conflict would expose a stale copy.
+            journal.refresh();
+        }
+        let mut joined = None;
+        loop {
+            let ask = Ask { joined, ..self.gather(&journal, change, &terms).await? };
+            let progress = self.submit(&journal, ask).await;
+            // Also after a refusal: the entry may need a driver before this request can get any further.
+            self.drive(&journal, &set.key);
+            let waiting = match progress? {
+                Progress::Waiting(waiting) => waiting,
+                Progress::Deferred => return Ok(Allowed { warnings }),
+                Progress::Admitted { skipped } => {
+                    warnings.extend(skip_warning(&set.key, skipped));
+                    return Ok(Allowed { warnings });
+                }
+            };
+            let answered =
+                self.parts.process.until(|| match admit::still_waiting(&journal.view().ledger, &set.key, &waiting) {
+                    Ok(unanswered) if !unanswered.is_empty() => {
+                        *late = Refusal::Draining { pods: first_few(unanswered.into_iter().map(|n| set.key.pod(n))) };
+                        None
+                    }
+                    over => Some(over),
+                });
+            // Asking again well within the grace shows that somebody still waits, and notices pods that have gone.
+            timeout(self.parts.journals.timing.grace / 3, answered).await.ok().transpose()?;
+            joined = Some(waiting);
+        }
+    }
+
+    fn journal_for(&self, change: &Change, terms: &Terms, warnings: &mut Vec<String>) -> Result<Arc<Journal>, Refusal> {
+        let journal = self.parts.journals.of(&change.set.namespace)?;
+        match journal.view().unreadable {
+            None => Ok(journal),
+            Some(error) if terms.skip_unreachable && change.purpose == Purpose::Block => {
+                warnings.push(format!("{error}; going on without it because of {UNREACHABLE}=skip"));
+                Ok(self.spare_journals.of(&change.set.namespace)?)
+            }
+            Some(error) => Err(error.into()),
+        }
+    }
+
+    /// Reads what a decision needs. What the caches alone can refuse is refused before any call.
+    pub(super) async fn gather(&self, journal: &Journal, change: &Change, terms: &Terms) -> Result<Ask, Refusal> {
+        let (set, api) = (&change.set, &self.parts.api);
+        if let Some(watch) = self.parts.cache.doubt() {
+            return Err(Refusal::CacheUntrusted(watch));
+        }
+        let (view, peers) = (journal.view(), self.parts.cache.peers(set));
+        checks::group(set, &peers, &Tracked::new(), &view.ledger, &view.now(&self.parts.process))?;
+        let tracked = match self.parts.zone_tracker.as_ref().filter(|_| !peers.is_empty()) {
+            Some(name) => {
+                let read = api.tracked(&set.namespace, name).await;
+                read.map_err(|error| Refusal::unreadable(format!("the zone tracker ConfigMap {name}"), error))?
+            }
+            None => Tracked::new(),
+        };
+        let ordinals = set.shape.departing(&change.shape);
+        let pods = api.pods(&set.namespace, &set.key, Some(&set.selector), &ordinals).await;
+        let pods = pods.map_err(|error| Refusal::unreadable("the departing pods", error))?;
+        let mut departure = Departure::new(set, ordinals, pods);
+        if departure.needs_claims(set) {
+            match api.bound_claims(&set.namespace).await {
+                Ok(claims) => departure.note_bound_claims(set, &claims),
+                // The override lets such ordinals go whatever their claims. All that is lost is their names in the warning.
+                Err(error) if terms.skip_unreachable && error.is_denial() => {}
+                Err(error) => {
+                    return Err(Refusal::unreadable("the volume claims of ordinals with no running pod", error));
+                }
+            }
+        }
+        departure.check(set, terms)?;
+        let Change { purpose, asker, carried_stamp, .. } = change.clone();
+        Ok(Ask {
+            set: set.clone(),
+            terms: terms.clone(),
+            departure,
+            tracked,
+            purpose,
+            asker,
+            carried_stamp,
+            joined: None,
+        })
+    }
+
+    pub(super) async fn submit(&self, journal: &Journal, ask: Ask) -> Result<Progress, Refusal> {
+        let (cache, subject) = (self.parts.cache.clone(), Subject::of_set(&ask.set, &ask.asker));
+        let decide = move |ledger: &mut Ledger, now: &_| match admit::ask(ledger, &ask, &cache.peers(&ask.set), now) {
+            Ok((progress, happened)) => (Ok(progress), happened),
+            Err(refusal) => (Err(refusal), Vec::new()),
+        };
+        self.record(journal, subject, decide).await?
+    }
+
+    /// Makes the real decision on a copy of the ledger. Returns the warnings that say what would follow.
+    async fn rehearse(&self, journal: &Journal, change: &Change, terms: &Terms) -> Result<Vec<String>, Refusal> {
+        let (set, ask, view) = (&change.set, self.gather(journal, change, terms).await?, journal.view());
+        admit::ask(
+            &mut Ledger::clone(&view.ledger),
+            &ask,
+            &self.parts.cache.peers(set),
+            &view.now(&self.parts.process),
+        )?;
+        let urls = ask.departure.pods.values().map(|pod| terms.endpoint.url(pod, self.domain(&set.namespace)));
+        let calls = match first_few_of(urls, URLS_SPELT_OUT, ", ") {
+            urls if urls.is_empty() => "dry run: no pod would be called".to_owned(),
+            urls => format!("dry run: would POST to {urls}"),
+        };
+        Ok([calls].into_iter().chain(skip_warning(&set.key, ask.departure.stranded.into_iter().collect())).collect())
+    }
+
+    /// Cancels the set's deferred scale-down, if it has one. Costs no I/O for a set that does not defer.
+    pub async fn cancel_deferral(&self, namespace: &str, key: &Key, asker: &Asker) -> Result<bool, Refusal> {
+        let Some(set) = self.parts.cache.set(namespace, key).filter(|set| set.settings.defers() == Ok(true)) else {
+            return Ok(false);
+        };
+        let (journal, key) = (self.parts.journals.of(namespace)?, key.clone());
+        journal.refresh();
+        let cancel = move |ledger: &mut Ledger, now: &_| {
+            let cancelled = admit::cancel_deferral(ledger, &key, now);
+            (cancelled.is_some(), Vec::from_iter(cancelled))
+        };
+        Ok(self.record(&journal, Subject::of_set(&set, asker), cancel).await?)
+    }
+}
+
+fn skip_warning(key: &Key, skipped: Vec<u64>) -> Option<String> {
+    let names = first_few(skipped.into_iter().map(|ordinal| key.pod(ordinal)));
+    (!names.is_empty()).then(|| format!("{UNREACHABLE}=skip: these pods cannot be reached and go unprepared: {names}"))
+}

@@ -1,0 +1,69 @@
+//! Small objects for tests.
+
+use std::{net::Ipv4Addr, sync::Arc};
+
+use super::{
+    ordinals::{Ordinal, Shape},
+    pod::{Pod, Pods},
+    settings::{GROUP, PATH, PORT, PREPARE, Settings},
+    workload::{Key, Kind, Status, Workload},
+};
+
+pub fn settings(labels: &[(&str, &str)], annotations: &[(&str, &str)]) -> Settings {
+    Settings {
+        labels: labels.iter().copied().collect(),
+        annotations: annotations.iter().map(|(key, value)| ((*key).into(), (*value).into())).collect(),
+    }
+}
+
+/// A healthy set in the group `db` that has opted in to preparation.
+pub fn set(name: &str, replicas: u32) -> Workload {
+    Workload {
+        namespace: "ns".into(),
+        key: Key { kind: Kind::StatefulSet, name: name.into() },
+        uid: format!("uid-{name}"),
+        resource_version: "1".into(),
+        generation: 1,
+        shape: Shape { replicas, ..Shape::default() },
+        service_name: "headless".into(),
+        settings: settings(&[(PREPARE, "true"), (GROUP, "db")], &[(PORT, "80"), (PATH, "prepare")]),
+        status: Status { observed_generation: Some(1), replicas, updated_replicas: replicas },
+        ..Workload::default()
+    }
+}
+
+impl Workload {
+    pub fn annotated(mut self, key: &str, value: &str) -> Self {
+        self.settings.annotations.insert(key.into(), value.into());
+        self
+    }
+
+    pub fn labelled(mut self, key: &str, value: &str) -> Self {
+        self.settings.labels = [(key, value)].into_iter().chain(self.settings.labels.iter()).collect();
+        self
+    }
+
+    /// The next generation, already seen by its controller.
+    pub fn scaled(mut self, replicas: u32) -> Self {
+        self.shape.replicas = replicas;
+        self.generation += 1;
+        self.status.observed_generation = Some(self.generation);
+        self
+    }
+}
+
+pub fn pod(set: &Workload, ordinal: Ordinal) -> Pod {
+    Pod {
+        name: set.key.pod(ordinal),
+        uid: format!("uid-{}", set.key.pod(ordinal)),
+        owner: Some(set.uid.clone()),
+        ip: Some(Ipv4Addr::LOCALHOST.into()),
+        started: true,
+        ready: true,
+        ..Pod::default()
+    }
+}
+
+pub fn pods(set: &Workload) -> Pods {
+    set.shape.wanted().iter().map(|ordinal| (ordinal, Arc::new(pod(set, ordinal)))).collect()
+}

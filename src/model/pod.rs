@@ -1,0 +1,53 @@
+//! What stepdown keeps of a pod.
+
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use super::{labels::Labels, ordinals::Ordinal};
+
+/// Pods of one set.
+pub type Pods = BTreeMap<Ordinal, Arc<Pod>>;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pod {
+    pub name: String,
+    pub uid: String,
+    /// The uid of its controller.
+    pub owner: Option<String>,
+    pub labels: Labels,
+    pub ip: Option<IpAddr>,
+    /// Named container ports.
+    pub ports: Vec<(String, u16)>,
+    /// Whether any container has ever run, so that the pod may hold data.
+    pub started: bool,
+    /// The Ready condition holds and the pod is not being deleted.
+    pub ready: bool,
+    pub terminating: bool,
+    /// Summed over its containers.
+    pub restarts: u32,
+}
+
+/// One life of one pod at one address: an answer counts only for the incarnation that gave it.
+///
+/// It is a digest, so the ledger holds no address that anyone could be tempted to call later.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Incarnation(u64);
+
+impl Pod {
+    pub fn incarnation(&self) -> Incarnation {
+        // FNV-1a. The digest is stored and compared between releases, so it cannot be the standard library's hasher.
+        let ip = self.ip.map(|ip| ip.to_string()).unwrap_or_default();
+        let text = format!("{}/{ip}/{}", self.uid, self.restarts);
+        let digest = text
+            .bytes()
+            .fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3));
+        // 53 bits survive tools that read JSON numbers as doubles.
+        Incarnation(digest & ((1 << 53) - 1))
+    }
+
+    /// Whether the set with this uid controls the pod, or will adopt it: an orphan may hold the set's data.
+    pub fn belongs_to(&self, set_uid: &str) -> bool {
+        self.owner.as_deref().is_none_or(|owner| owner == set_uid)
+    }
+}

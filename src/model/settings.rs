@@ -1,0 +1,199 @@
+//! The labels and annotations that configure a workload, read as people type them.
+//!
+//! Each is parsed when it is asked for, so an invalid one blocks only what depends on it.
+
+use std::{collections::BTreeMap, fmt, time::Duration};
+
+use super::{
+    Timestamp,
+    duration::parse_go,
+    endpoint::{Endpoint, Port, parse_path},
+    labels::Labels,
+    text::excerpt,
+};
+
+pub const GROUP: &str = "rollout-group";
+pub const NO_DOWNSCALE: &str = "grafana.com/no-downscale";
+pub const PREPARE: &str = "grafana.com/prepare-downscale";
+pub const PORT: &str = "grafana.com/prepare-downscale-http-port";
+pub const PATH: &str = "grafana.com/prepare-downscale-http-path";
+pub const MIN_TIME: &str = "grafana.com/min-time-between-zones-downscale";
+pub const LAST_DOWNSCALE: &str = "grafana.com/last-downscale";
+pub const SCHEME: &str = "stepdown.dev/prepare-downscale-scheme";
+pub const UNREACHABLE: &str = "stepdown.dev/unreachable-pods";
+pub const MODE: &str = "stepdown.dev/downscale-mode";
+pub const DRAIN_TIMEOUT: &str = "stepdown.dev/drain-timeout";
+/// Written to move a set's resourceVersion. Its value means nothing.
+pub const FENCE: &str = "stepdown.dev/fence";
+
+pub const DEFAULT_DRAIN_TIMEOUT: Duration = Duration::from_hours(24);
+
+/// A setting that cannot be used. Every message names the key.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Invalid {
+    #[error("the {0} annotation is not set or empty.")]
+    Missing(&'static str),
+    #[error("the serviceName is not set or empty.")]
+    NoServiceName,
+    #[error("{key} has the invalid value {value:?}: {why}. Correct it and try again.")]
+    Value { key: &'static str, value: String, why: String },
+}
+
+impl Invalid {
+    pub fn value(key: &'static str, value: &str, why: impl fmt::Display) -> Self {
+        Self::Value { key, value: excerpt(value, 64), why: why.to_string() }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Settings {
+    pub labels: Labels,
+    /// Only those for which [`Settings::keeps`] holds.
+    pub annotations: BTreeMap<String, String>,
+}
+
+impl Settings {
+    /// Whether an annotation is worth memory. Others, such as kubectl's copy of the whole object, are dropped.
+    pub fn keeps(key: &str) -> bool {
+        ["grafana.com/", "stepdown.dev/", "rollout-"].iter().any(|prefix| key.starts_with(prefix))
+    }
+
+    pub fn group(&self) -> Option<&str> {
+        self.labels.get(GROUP).filter(|group| !group.is_empty())
+    }
+
+    pub fn no_downscale(&self) -> Result<bool, Invalid> {
+        self.switch(NO_DOWNSCALE)
+    }
+
+    pub fn prepares(&self) -> Result<bool, Invalid> {
+        self.switch(PREPARE)
+    }
+
+    pub fn endpoint(&self, service_name: &str) -> Result<Endpoint, Invalid> {
+        let port = self.parsed(PORT, Port::parse)?.ok_or(Invalid::Missing(PORT))?;
+        let path = self.parsed(PATH, parse_path)?.ok_or(Invalid::Missing(PATH))?;
+        if service_name.is_empty() {
+            return Err(Invalid::NoServiceName);
+        }
+        Ok(Endpoint { https: self.either(SCHEME, "http", "https")?, service: service_name.to_owned(), port, path })
+    }
+
+    pub fn min_time(&self) -> Result<Option<Duration>, Invalid> {
+        self.parsed(MIN_TIME, parse_go)
+    }
+
+    pub fn last_downscale(&self) -> Result<Option<Timestamp>, Invalid> {
+        self.parsed(LAST_DOWNSCALE, |text| text.parse().map_err(|_| "expected a time such as 2026-01-02T15:04:05Z"))
+    }
+
+    pub fn skips_unreachable(&self) -> Result<bool, Invalid> {
+        self.either(UNREACHABLE, "refuse", "skip")
+    }
+
+    pub fn defers(&self) -> Result<bool, Invalid> {
+        self.either(MODE, "blocking", "deferred")
+    }
+
+    pub fn drain_timeout(&self) -> Result<Duration, Invalid> {
+        let positive = |text: &str| match parse_go(text) {
+            Ok(Duration::ZERO) => Err("expected a duration above zero".to_owned()),
+            other => other.map_err(|error| error.to_string()),
+        };
+        Ok(self.parsed(DRAIN_TIMEOUT, positive)?.unwrap_or(DEFAULT_DRAIN_TIMEOUT))
+    }
+
+    /// A warning if `key` takes effect here although rollout-operator would ignore it as it is written.
+    pub fn spelling_warning(&self, key: &'static str) -> Option<String> {
+        let is_switch = key != MIN_TIME;
+        let value = self.raw(key).filter(|_| !is_switch || self.switch(key) == Ok(true))?;
+        if self.label(key).is_none() {
+            return Some(format!("{key} is an annotation; it is honoured, but rollout-operator reads only the label"));
+        }
+        (is_switch && value != "true")
+            .then(|| format!("{key} is {value:?}; it is honoured, but rollout-operator reads only \"true\""))
+    }
+
+    fn label(&self, key: &str) -> Option<&str> {
+        self.labels.get(key).map(str::trim).filter(|value| !value.is_empty())
+    }
+
+    /// Labels and annotations are easily mixed up, so both are read. Where both are set, the documented one wins.
+    fn raw(&self, key: &str) -> Option<&str> {
+        let annotation = self.annotations.get(key).map(|value| value.trim()).filter(|value| !value.is_empty());
+        if [NO_DOWNSCALE, PREPARE, MIN_TIME].contains(&key) {
+            self.label(key).or(annotation)
+        } else {
+            annotation.or_else(|| self.label(key))
+        }
+    }
+
+    pub fn parsed<T, E: fmt::Display>(
+        &self,
+        key: &'static str,
+        parse: impl FnOnce(&str) -> Result<T, E>,
+    ) -> Result<Option<T>, Invalid> {
+        self.raw(key).map(|text| parse(text).map_err(|why| Invalid::value(key, text, why))).transpose()
+    }
+
+    /// A value that is neither clearly on nor clearly off is invalid: taking it for off would drop a protection.
+    fn switch(&self, key: &'static str) -> Result<bool, Invalid> {
+        let value = self.parsed(key, |text| match text.to_ascii_lowercase().as_str() {
+            "true" | "t" | "1" => Ok(true),
+            "false" | "f" | "0" | "no" | "off" | "disabled" => Ok(false),
+            _ => Err("expected \"true\" or \"false\""),
+        })?;
+        Ok(value.unwrap_or(false))
+    }
+
+    /// Whether the value is `other` rather than `default`.
+    pub fn either(&self, key: &'static str, default: &str, other: &str) -> Result<bool, Invalid> {
+        let value = self.parsed(key, |text| {
+            let known = text.eq_ignore_ascii_case(default) || text.eq_ignore_ascii_case(other);
+            known.then(|| text.eq_ignore_ascii_case(other)).ok_or_else(|| format!("expected {default:?} or {other:?}"))
+        })?;
+        Ok(value.unwrap_or(false))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::fixtures::settings;
+
+    #[test]
+    fn an_opt_in_is_read_as_people_type_it() {
+        for (labels, annotations, on, warns) in [
+            (&[(PREPARE, "true")][..], &[][..], true, false),
+            (&[(PREPARE, "True")], &[], true, true),
+            (&[], &[(PREPARE, " true\n")], true, true),
+            (&[(PREPARE, "false")], &[(PREPARE, "true")], false, false),
+            (&[(PREPARE, "")], &[], false, false),
+            (&[], &[], false, false),
+        ] {
+            let settings = settings(labels, annotations);
+            assert_eq!((settings.prepares(), settings.spelling_warning(PREPARE).is_some()), (Ok(on), warns));
+        }
+    }
+
+    #[test]
+    fn a_minimum_time_in_an_annotation_works_with_a_warning() {
+        let settings = settings(&[], &[(MIN_TIME, " 1.5h ")]);
+        assert_eq!(settings.min_time(), Ok(Some(Duration::from_mins(90))));
+        assert!(settings.spelling_warning(MIN_TIME).unwrap().contains(MIN_TIME));
+    }
+
+    #[test]
+    fn a_missing_part_of_the_endpoint_is_named_in_order() {
+        assert_eq!(settings(&[], &[]).endpoint(""), Err(Invalid::Missing(PORT)));
+        assert_eq!(settings(&[], &[(PORT, "80"), (PATH, " ")]).endpoint(""), Err(Invalid::Missing(PATH)));
+        assert_eq!(settings(&[], &[(PORT, "80"), (PATH, "p")]).endpoint(""), Err(Invalid::NoServiceName));
+    }
+
+    #[test]
+    fn an_invalid_value_is_quoted_without_control_characters() {
+        let error = settings(&[], &[(PREPARE, "may\u{7}be")]).prepares().unwrap_err().to_string();
+        assert!(error.starts_with("grafana.com/prepare-downscale has the invalid value \"may"), "{error}");
+        assert!(!error.contains('\u{7}'));
+    }
+}

@@ -1,0 +1,133 @@
+//! What stepdown keeps of a StatefulSet, or of another workload with a replica count.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    labels::Labels,
+    ordinals::{Ordinal, Shape},
+    settings::Settings,
+};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    #[default]
+    StatefulSet,
+    Deployment,
+    ReplicaSet,
+}
+
+impl Kind {
+    const ALL: [Self; 3] = [Self::StatefulSet, Self::Deployment, Self::ReplicaSet];
+
+    pub fn of_resource(group: &str, resource: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|kind| kind.group() == group && kind.resource() == resource)
+    }
+
+    pub fn api_version(self) -> &'static str {
+        match self {
+            Self::StatefulSet | Self::Deployment | Self::ReplicaSet => "apps/v1",
+        }
+    }
+
+    pub fn group(self) -> &'static str {
+        self.api_version().split('/').next().unwrap_or_default()
+    }
+
+    pub fn resource(self) -> &'static str {
+        match self {
+            Self::StatefulSet => "statefulsets",
+            Self::Deployment => "deployments",
+            Self::ReplicaSet => "replicasets",
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::StatefulSet => "StatefulSet",
+            Self::Deployment => "Deployment",
+            Self::ReplicaSet => "ReplicaSet",
+        }
+    }
+
+    /// Whether its pods have ordinals and addresses of their own, so that they can be prepared.
+    pub fn is_stateful(self) -> bool {
+        self == Self::StatefulSet
+    }
+}
+
+/// Names a workload within a namespace. Written as kubectl takes it: `statefulsets.apps/ingester`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct Key {
+    pub kind: Kind,
+    pub name: String,
+}
+
+impl Key {
+    pub fn pod(&self, ordinal: Ordinal) -> String {
+        format!("{}-{ordinal}", self.name)
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}/{}", self.kind.resource(), self.kind.group(), self.name)
+    }
+}
+
+impl From<Key> for String {
+    fn from(key: Key) -> Self {
+        key.to_string()
+    }
+}
+
+impl TryFrom<String> for Key {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let parse = || {
+            let (kind, name) = text.split_once('/')?;
+            let (resource, group) = kind.split_once('.')?;
+            Some(Self { kind: Kind::of_resource(group, resource)?, name: name.to_owned() })
+        };
+        parse().ok_or("expected a set such as statefulsets.apps/NAME")
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Workload {
+    pub namespace: String,
+    pub key: Key,
+    pub uid: String,
+    pub resource_version: String,
+    pub generation: i64,
+    pub owned_by_deployment: bool,
+    pub shape: Shape,
+    pub service_name: String,
+    /// The selector's `matchLabels`: every pod of the set has them.
+    pub selector: Labels,
+    pub claim_templates: Vec<String>,
+    pub settings: Settings,
+    pub status: Status,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Status {
+    pub observed_generation: Option<i64>,
+    pub replicas: u32,
+    pub updated_replicas: u32,
+}
+
+impl Workload {
+    /// The larger of the two counts: a pod that is yet to be created, or yet to go, is expected.
+    pub fn expected_pods(&self) -> u32 {
+        self.shape.replicas.max(self.status.replicas)
+    }
+
+    /// Whether the set's controller has yet to act on the current spec.
+    pub fn controller_lags(&self) -> bool {
+        self.status.observed_generation.is_some_and(|observed| observed < self.generation)
+    }
+}

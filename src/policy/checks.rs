@@ -1,0 +1,95 @@
+//! The checks that a scale-down passes before any pod is called, and again before it is admitted.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use super::refusal::Refusal;
+use crate::model::{
+    Timestamp,
+    endpoint::Endpoint,
+    ledger::{Ledger, Now},
+    settings::{Invalid, MIN_TIME, PREPARE},
+    workload::{Kind, Workload},
+};
+
+/// Another set of the same rollout group.
+#[derive(Clone, Debug)]
+pub struct Peer {
+    pub set: Arc<Workload>,
+    pub ready_pods: u32,
+}
+
+/// The zone tracker's last scale-down of each set, by name.
+pub type Tracked = BTreeMap<String, Timestamp>;
+
+/// How a set wants its pods prepared.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Terms {
+    pub endpoint: Endpoint,
+    pub skip_unreachable: bool,
+    pub deferred: bool,
+}
+
+pub fn no_downscale(workload: &Workload) -> Result<(), Refusal> {
+    // A Deployment shrinks its old ReplicaSets to roll out, and they inherit its template's labels.
+    let exempt = workload.key.kind == Kind::ReplicaSet && workload.owned_by_deployment;
+    if !exempt && workload.settings.no_downscale()? { Err(Refusal::NoDownscale) } else { Ok(()) }
+}
+
+/// The set's own checks. `None` if it has not opted in.
+pub fn terms(set: &Workload) -> Result<Option<Terms>, Refusal> {
+    let settings = &set.settings;
+    if !settings.prepares()? {
+        return Ok(None);
+    }
+    // The other webhook would deny it, but only after the pods were called, and some cannot undo that.
+    no_downscale(set)?;
+    let endpoint = settings.endpoint(&set.service_name)?;
+    settings.drain_timeout()?;
+    Ok(Some(Terms { endpoint, skip_unreachable: settings.skips_unreachable()?, deferred: settings.defers()? }))
+}
+
+/// Whether the rest of the set's group lets it shrink now.
+pub fn group(set: &Workload, peers: &[Peer], tracked: &Tracked, ledger: &Ledger, now: &Now) -> Result<(), Refusal> {
+    if let Some(left) = ledger.recovered.map(|timer| timer.left(now)).filter(|left| !left.is_zero()) {
+        return Err(Refusal::LedgerRecovering { left });
+    }
+    peers.iter().try_for_each(|peer| spaced(&peer.set, tracked, ledger, now))?;
+    if let Some(holder) = set.settings.group().and_then(|group| ledger.holder_of(group, &set.key)) {
+        return Err(Refusal::GroupBusy { set: holder.name.clone() });
+    }
+    peers.iter().try_for_each(healthy)
+}
+
+/// The wait is the one that the *other* set asks for: it knows how long its data takes to settle.
+fn spaced(peer: &Workload, tracked: &Tracked, ledger: &Ledger, now: &Now) -> Result<(), Refusal> {
+    let set = || peer.key.name.clone();
+    let invalid = |problem: Invalid| Refusal::PeerSetting { set: set(), problem };
+    let stamped = peer.settings.last_downscale().map_err(invalid)?;
+    let recorded = [ledger.last_downscales.get(&peer.key), tracked.get(&peer.key.name)];
+    let Some(at) = recorded.into_iter().flatten().copied().chain(stamped).max() else { return Ok(()) };
+    let Some(wait) = peer.settings.min_time().map_err(invalid)? else { return Ok(()) };
+    let left = now.left_on_wall(at, wait);
+    if left.is_zero() { Ok(()) } else { Err(Refusal::TooSoon { set: set(), at, wait, left }) }
+}
+
+fn healthy(peer: &Peer) -> Result<(), Refusal> {
+    let (set, status) = (peer.set.key.name.clone(), &peer.set.status);
+    let unready = peer.set.expected_pods().saturating_sub(peer.ready_pods);
+    let outdated = status.replicas.saturating_sub(status.updated_replicas);
+    if unready > 0 || outdated > 0 {
+        Err(Refusal::PeerUnhealthy { set, outdated, unready })
+    } else if peer.set.controller_lags() {
+        Err(Refusal::PeerChanging { set })
+    } else {
+        Ok(())
+    }
+}
+
+/// Warnings about settings that took part in the decision and that rollout-operator would have ignored.
+pub fn spelling_warnings(set: &Workload, peers: &[Peer]) -> Vec<String> {
+    let own = [PREPARE, MIN_TIME].into_iter().filter_map(|key| set.settings.spelling_warning(key));
+    let others = peers.iter().filter_map(|peer| {
+        peer.set.settings.spelling_warning(MIN_TIME).map(|warning| format!("on {}, {warning}", peer.set.key.name))
+    });
+    own.chain(others).collect()
+}

@@ -1,0 +1,11 @@
+//! Decisions: facts and a time in, a verdict or a plan out. Nothing here knows a client, a runtime or a clock.
+
+pub mod admit;
+pub mod calls;
+pub mod checks;
+pub mod departure;
+pub mod refusal;
+pub mod settle;
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,117 @@
+//! What every route shares: limits, the deadline, the echo of version and uid, panic recovery, the log and the metric.
+
+use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+
+use axum::{
+    extract::Request,
+    http::header,
+    response::{IntoResponse, Response},
+};
+use futures::FutureExt;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use tokio::time::{Instant, timeout_at};
+
+use super::{
+    Context,
+    body::{self, Rejection},
+    review::{self, Review},
+    verdict::Verdict,
+};
+use crate::model::{duration::parse_go, names::is_dns_label, text::excerpt};
+
+/// `?timeout=` is rounded up to whole seconds, so the API server may wait up to this much less than it says.
+const ROUNDING: Duration = Duration::from_secs(1);
+const LOGGED_CHARS: usize = 256;
+
+pub trait Route: 'static {
+    /// The last segment of its path.
+    const NAME: &'static str;
+    /// The log message for a denial.
+    const REFUSED: &'static str;
+    /// The least of each object that settles most reviews.
+    type Glance: DeserializeOwned + Send + Sync;
+
+    fn decide(call: &Admission<'_, Self::Glance>) -> impl Future<Output = Verdict> + Send;
+}
+
+/// One review, in a namespace that we watch.
+pub struct Admission<'a, T> {
+    pub context: &'a Context,
+    pub request: &'a review::Request<T>,
+    /// For parsing more of it.
+    pub body: &'a [u8],
+    pub deadline: Instant,
+}
+
+pub async fn serve<R: Route>(context: Arc<Context>, request: Request) -> Response {
+    match answer::<R>(&context, request).await {
+        Ok(json) => ([(header::CONTENT_TYPE, "application/json")], json).into_response(),
+        Err(rejection) => {
+            tracing::info!(route = R::NAME, reason = %rejection, "request rejected");
+            context.metrics.decision(R::NAME, "rejected", "bad-request");
+            rejection.into_response()
+        }
+    }
+}
+
+async fn answer<R: Route>(context: &Context, request: Request) -> Result<Vec<u8>, Rejection> {
+    let deadline = Instant::now() + time_to_work(context.request_timeout, request.uri().query());
+    let body = body::read(request, deadline).await?;
+    match Review::<R::Glance>::parse(&body) {
+        Ok(review) => {
+            let verdict = decide::<R>(&Admission { context, request: &review.request, body: &body, deadline }).await;
+            reply::<R, _>(context, &review, &verdict)
+        }
+        // If only an object is at fault, the review can still be answered by its uid.
+        Err(rejection) => reply::<R, _>(context, &Review::<IgnoredAny>::parse(&body)?, &undecodable(&rejection)),
+    }
+}
+
+pub fn undecodable(rejection: &Rejection) -> Verdict {
+    Verdict::deny("bad-object", 400, format!("stepdown cannot judge the change, because {rejection}"), None)
+}
+
+async fn decide<R: Route>(call: &Admission<'_, R::Glance>) -> Verdict {
+    let namespace = &call.request.namespace;
+    if !is_dns_label(namespace) {
+        return undecodable(&Rejection::Malformed("its request has no valid namespace".into()));
+    }
+    if *namespace != call.context.namespace {
+        return Verdict::allow("namespace-not-watched")
+            .warn([format!("stepdown does not watch the namespace {namespace}, so it has not checked this change")]);
+    }
+    let failed = |what| {
+        format!("stepdown {what} while judging {} in {namespace}. Retry in a moment.", excerpt(&call.request.name, 253))
+    };
+    match timeout_at(call.deadline, AssertUnwindSafe(R::decide(call)).catch_unwind()).await {
+        Ok(Ok(verdict)) => verdict,
+        Ok(Err(_)) => Verdict::deny("panic", 429, failed("met an internal error"), None),
+        Err(_) => Verdict::deny("out-of-time", 429, failed("ran out of time"), Some(2)),
+    }
+}
+
+fn reply<R: Route, T>(context: &Context, review: &Review<T>, verdict: &Verdict) -> Result<Vec<u8>, Rejection> {
+    let request = &review.request;
+    context.metrics.decision(R::NAME, if verdict.denial.is_some() { "denied" } else { "allowed" }, verdict.reason);
+    if let Some(denial) = &verdict.denial {
+        tracing::warn!(
+            route = R::NAME,
+            uid = excerpt(&request.uid, LOGGED_CHARS),
+            user = excerpt(&request.user_info.username, LOGGED_CHARS),
+            dry_run = request.dry_run,
+            code = denial.code,
+            reason = denial.message,
+            "{}",
+            R::REFUSED
+        );
+    }
+    verdict.encode(review.api_version, &request.uid).map_err(|error| Rejection::Malformed(error.to_string()))
+}
+
+/// Nine tenths of our own limit, or less if the API server says that it will not wait that long.
+fn time_to_work(limit: Duration, query: Option<&str>) -> Duration {
+    let asked = form_urlencoded::parse(query.unwrap_or_default().as_bytes()).find(|(key, _)| key == "timeout");
+    let asked = asked.and_then(|(_, value)| parse_go(&value).ok()).filter(|asked| !asked.is_zero());
+    let theirs = asked.map_or(Duration::MAX, |asked| asked.saturating_sub(ROUNDING).max(asked / 2));
+    (limit / 10 * 9).min(theirs)
+}

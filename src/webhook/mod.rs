@@ -1,0 +1,48 @@
+//! The admission routes. `envelope` is what they share; each of the others decides one route.
+
+mod body;
+mod envelope;
+mod mutate_downscale;
+mod no_downscale;
+mod prepare_downscale;
+mod review;
+mod scaling;
+#[cfg(test)]
+mod tests;
+mod verdict;
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    Router,
+    extract::{Request, State},
+    http::StatusCode,
+    routing::any,
+};
+
+use self::envelope::Route;
+use crate::{downscale::Downscaler, telemetry::metrics::Metrics};
+
+pub struct Context {
+    pub downscaler: Arc<Downscaler>,
+    pub metrics: Arc<Metrics>,
+    /// The namespace that we were asked to watch.
+    pub namespace: String,
+    pub request_timeout: Duration,
+}
+
+pub fn router(context: Context) -> Router {
+    fn add<R: Route>(router: Router<Arc<Context>>) -> Router<Arc<Context>> {
+        let serve = |State(context): State<Arc<Context>>, request: Request| envelope::serve::<R>(context, request);
+        router.route(&format!("/admission/{}", R::NAME), any(serve))
+    }
+    let routes = [
+        add::<no_downscale::NoDownscale>,
+        add::<prepare_downscale::PrepareDownscale>,
+        add::<mutate_downscale::MutateDownscale>,
+    ];
+    let router = routes.into_iter().fold(Router::new(), |router, add| add(router));
+    router
+        .fallback(|| async { (StatusCode::NOT_FOUND, "there is no webhook at this path\n") })
+        .with_state(Arc::new(context))
+}

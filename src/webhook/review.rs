@@ -1,0 +1,84 @@
+//! The AdmissionReview as it arrives. v1 and v1beta1 have the same shape.
+
+use serde::{Deserialize, de::DeserializeOwned};
+
+use super::body::Rejection;
+use crate::{cluster::objects::nullable, model::text::excerpt};
+
+const VERSIONS: [&str; 2] = ["admission.k8s.io/v1", "admission.k8s.io/v1beta1"];
+
+/// `T` is as much of the two objects as the reader needs.
+pub struct Review<T> {
+    pub api_version: &'static str,
+    pub request: Request<T>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Document<T> {
+    #[serde(default)]
+    api_version: String,
+    #[serde(default)]
+    kind: String,
+    request: Option<Request<T>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Request<T> {
+    pub uid: String,
+    #[serde(default)]
+    pub resource: Resource,
+    #[serde(default, deserialize_with = "nullable")]
+    pub sub_resource: String,
+    #[serde(default)]
+    pub name: String,
+    #[serde(default)]
+    pub namespace: String,
+    #[serde(default)]
+    pub operation: String,
+    #[serde(default)]
+    pub user_info: User,
+    #[serde(default, deserialize_with = "nullable")]
+    pub dry_run: bool,
+    #[serde(default, deserialize_with = "nullable")]
+    pub options: Options,
+    pub object: Option<T>,
+    pub old_object: Option<T>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Resource {
+    pub group: String,
+    pub resource: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct User {
+    pub username: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Options {
+    pub field_manager: String,
+}
+
+impl<T: DeserializeOwned> Review<T> {
+    pub fn parse(body: &[u8]) -> Result<Self, Rejection> {
+        let malformed = |why: &str| Rejection::Malformed(excerpt(why, 200));
+        // Checked once here, the parser need not check each string.
+        let text = std::str::from_utf8(body).map_err(|_| malformed("it is not UTF-8"))?;
+        let document: Document<T> =
+            serde_json::from_str(text).map_err(|error| malformed(&format!("bad JSON: {error}")))?;
+        let request = document.request.ok_or_else(|| malformed("it has no request"))?;
+        let known = VERSIONS.into_iter().find(|version| *version == document.api_version);
+        let api_version = known.ok_or_else(|| malformed("its apiVersion is not admission.k8s.io/v1 or v1beta1"))?;
+        if document.kind != "AdmissionReview" {
+            return Err(malformed("its kind is not AdmissionReview"));
+        }
+        Ok(Self { api_version, request })
+    }
+}
