@@ -15,7 +15,7 @@ use server::Server;
 use workloads::Workload;
 
 const ROUNDS: usize = 7;
-/// Enough for the kernel's 10 ms accounting tick to be about 1% of a round.
+/// Enough for the kernel's 10 ms accounting tick to be under 3% of a round.
 const REVIEWS_PER_ROUND: u32 = 20_000;
 /// One at a time, the server sleeps and wakes for every review. With several connections it need not.
 const CONNECTIONS: [u32; 2] = [1, 8];
