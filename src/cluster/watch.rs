@@ -24,6 +24,7 @@ const STALLED_AFTER: Duration = Duration::from_secs(36);
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
 
+#[derive(Clone)]
 pub enum Update<T> {
     /// The whole collection, after a list.
     Replace(Vec<T>),

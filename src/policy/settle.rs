@@ -134,10 +134,11 @@ pub fn advance(entry: &mut Entry, facts: Facts<'_>, timing: &Timing, now: &Now) 
             slot.recheck(pod, now);
         }
         match (slot.state, pod) {
-            (State::Committed, None) => return false,
-            (State::Committed, Some(pod)) if grace_over && !slot.overdue => {
+            // A controller that is behind may yet replace a pod that went for another reason.
+            (State::Committed, None) if !facts.set.is_some_and(Workload::controller_lags) => return false,
+            (State::Committed, _) if grace_over && !slot.overdue => {
                 slot.overdue = true;
-                stalled.extend((!pod.terminating).then_some(ordinal));
+                stalled.extend(pod.filter(|pod| !pod.terminating).map(|_| ordinal));
             }
             (State::Undoing, _) if !slot.called && slot.admitted.is_none() => return false,
             (State::Undoing, None) if facts.set.is_none() && grace_over => {

@@ -22,7 +22,7 @@ pub const VERSION: u32 = 1;
 /// Kubernetes allows an object 256 KiB of annotations.
 pub const MAX_BYTES: usize = 240 * 1024;
 /// The most that one slot takes in any state. Room is judged by these, so that what is open can always settle.
-const SLOT_BYTES: usize = 200;
+const SLOT_BYTES: usize = 216;
 /// The most that an entry takes without its slots, with its line in `lastDownscales`.
 const ENTRY_BYTES: usize = 4096;
 const LAST_DOWNSCALE_BYTES: usize = 128;

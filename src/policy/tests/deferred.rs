@@ -1,0 +1,66 @@
+use super::*;
+use crate::model::settings::{MODE, NO_DOWNSCALE};
+
+/// 5 to 2, with pods 2 and 4 done and pod 3 still draining.
+fn draining() -> Scene {
+    let mut scene = Scene::of(fixtures::set("db", 5).annotated(MODE, "deferred"));
+    assert_eq!(scene.ask(2, Purpose::Defer(2)), Ok(Progress::Deferred));
+    scene.answer(|ordinal| status(if ordinal == 3 { 202 } else { 204 }));
+    scene
+}
+
+#[test]
+fn the_count_is_lowered_past_the_unbroken_run_of_highest_pods_that_are_done() {
+    let mut scene = draining();
+    assert_eq!(scene.step(), Step::Lower(4));
+    assert!(matches!(scene.ask(4, Purpose::Lower), Ok(Progress::Admitted { .. })));
+    scene.scale(4);
+    scene.wait(Duration::from_hours(3));
+    scene.answer(|_| status(204));
+    scene.amend(|entry, _| {
+        entry.stamp_owed = false;
+        Vec::new()
+    });
+    assert_eq!(scene.step(), Step::Lower(2));
+    scene.ask(2, Purpose::Lower).unwrap();
+    scene.scale(2);
+    scene.step();
+    assert!(!scene.entry().is_open());
+}
+
+#[test]
+fn repeating_the_request_changes_nothing() {
+    let mut scene = draining();
+    let before = scene.ledger.clone();
+    scene.wait(GRACE);
+    assert_eq!(scene.ask(2, Purpose::Defer(2)), Ok(Progress::Deferred));
+    assert_eq!(scene.ledger, before);
+}
+
+#[test]
+fn it_is_undone_when_it_is_no_longer_wanted_or_allowed() {
+    let causes: [(fn(&mut Scene), &str); 5] = [
+        (|scene| scene.scale(6), "scaled up"),
+        (|scene| drop(admit::cancel_deferral(&mut scene.ledger, &scene.set.key, &scene.now)), "current count"),
+        (|scene| scene.set = scene.set.clone().labelled(NO_DOWNSCALE, "true"), NO_DOWNSCALE),
+        (|scene| scene.set = scene.set.clone().annotated(MODE, "blocking"), "no longer asks"),
+        (|scene| scene.wait(Duration::from_hours(24)), "drain-timeout"),
+    ];
+    for (cause, reason) in causes {
+        let mut scene = draining();
+        cause(&mut scene);
+        assert_eq!(scene.answer(|_| status(204)), [2, 3, 4].map(|ordinal| (Method::Delete, ordinal)), "{reason}");
+        assert!(scene.failure().contains(reason), "{}", scene.failure());
+        assert!(scene.ask(4, Purpose::Lower).is_err(), "{reason}");
+    }
+}
+
+#[test]
+fn a_pod_that_is_away_is_waited_for_but_one_that_refuses_ends_it() {
+    for (reply, open) in [(Reply::Unreachable("refused".into()), true), (status(500), false)] {
+        let mut scene = draining();
+        scene.wait(GRACE);
+        scene.answer(|_| reply.clone());
+        assert_eq!(scene.entry().is_open(), open);
+    }
+}
