@@ -4,10 +4,8 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
-use crate::harness::{
-    Change, Cluster, Fixture, Network, POD_PORT, Registration, Reply, Setup, Workload, text, wait_until,
-};
-use crate::setup;
+use crate::harness::{Change, Fixture, Network, POD_PORT, Registration, Reply, Workload, text, wait_until};
+use crate::support::{setup, setup_alone};
 
 fn unguarded() -> Fixture {
     setup().replicas(0).registration(Registration::None).start()
@@ -86,11 +84,10 @@ fn pods_follow_their_scripts() {
 
 #[test]
 fn a_cluster_on_loopback_addresses_outlives_a_restart_of_its_api_server() {
-    let cluster = Cluster::start(Network::Loopback);
-    let fixture = Setup::new(&cluster, env!("CARGO_BIN_EXE_stepdown")).replicas(0).start();
+    let fixture = setup_alone(Network::Loopback).replicas(0).start();
     fixture.deploy(&Workload::stateful_set("db", 1));
 
-    cluster.restart_api_server();
+    fixture.cluster().restart_api_server();
 
     fixture.scale("db", 2).succeeds();
     fixture.settle("db");

@@ -110,6 +110,11 @@ impl Cluster {
         wait_until_ready(&self.api, &mut [server]);
     }
 
+    /// Kills the controller manager for good. A test that does so needs a cluster of its own.
+    pub fn stop_controllers(&self) {
+        lock(&self.controllers).kill();
+    }
+
     pub(super) fn kubeconfig_for(&self, token: &str, namespace: &str) -> String {
         kubeconfig(&self.url, &self.authority, token, namespace)
     }
