@@ -71,11 +71,16 @@ impl Downscaler {
         result
     }
 
+    /// An allowance carries these already. A refusal needs them too: such a setting may be its cause.
+    pub fn spelling_warnings(&self, set: &Workload) -> Vec<String> {
+        checks::spelling_warnings(set, &self.parts.cache.peers(set))
+    }
+
     /// Keeps `late` up to date with what to answer if time runs out.
     async fn pursue(self: &Arc<Self>, change: &Change, late: &mut Refusal) -> Result<Allowed, Refusal> {
         let set = &change.set;
         let Some(terms) = checks::terms(set)? else { return Ok(Allowed::default()) };
-        let mut warnings = checks::spelling_warnings(set, &self.parts.cache.peers(set));
+        let mut warnings = self.spelling_warnings(set);
         let journal = self.journal_for(change, &terms, &mut warnings)?;
         if change.dry_run {
             warnings.extend(self.rehearse(&journal, change, &terms).await?);

@@ -73,10 +73,14 @@ async fn defer(shrink: &Shrink<'_>) -> Result<Option<Verdict>, Refusal> {
     }
     let change = shrink.change(Purpose::Defer(to.replicas)).await?;
     let Some(change) = change.filter(|change| change.set.settings.defers() == Ok(true)) else { return Ok(None) };
-    let allowed = match call.context.downscaler.request(&change, call.deadline).await {
+    let downscaler = &call.context.downscaler;
+    let allowed = match downscaler.request(&change, call.deadline).await {
         // The validating webhook refuses it too, unless the override applies.
         Err(Refusal::LedgerUnreadable(_)) => return Ok(None),
-        other => other?,
+        Err(refusal) => {
+            return Ok(Some(shrink.scaling.refuse(&refusal).warn(downscaler.spelling_warnings(&change.set))));
+        }
+        Ok(allowed) => allowed,
     };
     let warning = format!(
         "the scale-down of {} to {} replicas is deferred: it stays at {} while its pods drain, and is lowered as they \

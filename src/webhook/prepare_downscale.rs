@@ -33,6 +33,9 @@ async fn prepare(shrink: &Shrink<'_>) -> Result<Verdict, Refusal> {
     }
     let purpose = if shrink.scaling.is_our_own() { Purpose::Lower } else { Purpose::Block };
     let Some(change) = shrink.change(purpose).await? else { return Ok(Verdict::allow("not-labelled")) };
-    let allowed = call.context.downscaler.request(&change, call.deadline).await?;
-    Ok(Verdict::allow(if change.dry_run { "dry-run" } else { "prepared" }).warn(allowed.warnings))
+    let downscaler = &call.context.downscaler;
+    Ok(match downscaler.request(&change, call.deadline).await {
+        Ok(allowed) => Verdict::allow(if change.dry_run { "dry-run" } else { "prepared" }).warn(allowed.warnings),
+        Err(refusal) => shrink.scaling.refuse(&refusal).warn(downscaler.spelling_warnings(&change.set)),
+    })
 }
