@@ -81,7 +81,8 @@ fn a_bound_claim_without_a_running_pod_takes_the_override() {
         bind_claim(&fixture, pod);
         fixture.pod(pod).pending(true);
     }
-    fixture.kubectl("delete pods db-1 db-2").run().succeeds();
+    fixture.delete_pod("db-1");
+    fixture.delete_pod("db-2");
     wait_until("db-1 to be pending", || fixture.pods_of("db").existing() == ["db-0", "db-1"]);
 
     fixture.scale("db", 0).fails_with("bound volume claim").says("db-1").says("db-2").says(UNREACHABLE);

@@ -138,3 +138,18 @@ fn each_refusal_and_prepared_pod_is_one_log_line_with_the_review_and_its_user() 
         }
     }
 }
+
+#[test]
+fn either_of_two_replicas_serves_when_the_other_is_killed() {
+    let fixture = setup().replicas(2).start();
+    fixture.deploy(&Workload::prepared("db", 2));
+
+    for (killed, count) in [(0, 1), (1, 0)] {
+        fixture.replica(killed).process.kill();
+        fixture.scale("db", count).succeeds();
+        fixture.restart_replica(killed);
+        fixture.settle("db");
+    }
+
+    assert_eq!(fixture.pods_of("db").posted(), ["db-0", "db-1"]);
+}

@@ -53,7 +53,7 @@ fn a_pod_left_prepared_is_noticed_even_after_it_was_replaced() {
     fixture.pod("db-0").on_post(Reply::status(409));
     assert_eq!(call(&fixture, "POST", "db-0").unwrap(), "409");
 
-    fixture.kubectl("delete pod db-0").run().succeeds();
+    fixture.delete_pod("db-0");
     wait_until("the replacement", || fixture.history().iter().filter(|step| step.change == Change::Up).count() == 2);
     fixture.settle("db");
 

@@ -73,7 +73,8 @@ fn a_zone_waits_for_the_others_to_be_ready_and_updated() {
 
     fixture.kubectl("set image sts/db-a app=app:2").run().succeeds();
     refused("statefulset db-a has 2 non-updated replicas and 0 non-ready replicas");
-    fixture.kubectl("delete pods db-a-0 db-a-1").run().succeeds();
+    fixture.delete_pod("db-a-0");
+    fixture.delete_pod("db-a-1");
 
     // Its own unready pods do not hold a zone back.
     fixture.pod("db-b-0").ready(false);

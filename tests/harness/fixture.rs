@@ -14,7 +14,7 @@ use super::setup::account;
 use super::wait::{PATIENCE, poll};
 use super::{
     Api, ApiRequest, Cluster, Kubectl, Launch, LogLine, Outcome, Pods, Replica, Response, Transition, Workload,
-    eventually, lock, promises,
+    eventually, lock, promises, text, wait_until,
 };
 
 /// Dropping it waits for pending undos and asserts that no promise was broken. On any failure it prints stepdown's logs
@@ -212,6 +212,14 @@ impl Fixture {
 
     pub fn pods_of(&self, set: &str) -> Pods<'_> {
         Pods { namespace: &self.namespace, name: set.to_owned(), whole_set: true }
+    }
+
+    /// Deletes a pod and waits until it has gone. `kubectl delete` can wait for ever when a replacement takes its name.
+    #[track_caller]
+    pub fn delete_pod(&self, name: &str) {
+        let pod = self.api().delete(&self.path("v1", &format!("pods/{name}")));
+        let uid = text(&pod, "/metadata/uid");
+        wait_until(&format!("{name} to go"), || self.namespace.records().lives.get(uid).is_some_and(|life| life.gone));
     }
 
     /// Every pod's ups and downs, in order.
