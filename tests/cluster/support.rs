@@ -30,8 +30,14 @@ const BINARY: &str = env!("CARGO_BIN_EXE_stepdown");
 /// A namespace of the shared cluster.
 pub fn setup() -> Setup {
     // Never dropped: it ends with the PID namespace.
-    static CLUSTER: LazyLock<Arc<Cluster>> = LazyLock::new(|| Cluster::start(Network::Sealed));
-    Setup::new(&CLUSTER, BINARY)
+    static CLUSTER: LazyLock<Result<Arc<Cluster>, String>> = LazyLock::new(|| {
+        // Kept, so that every test reports why there is no cluster and not just the first.
+        std::panic::catch_unwind(|| Cluster::start(Network::Sealed)).map_err(|cause| {
+            let text = cause.downcast_ref::<String>().map(String::as_str);
+            text.or_else(|| cause.downcast_ref().copied()).unwrap_or("the cluster did not start").to_owned()
+        })
+    });
+    Setup::new(CLUSTER.as_ref().unwrap_or_else(|cause| panic!("{cause}")), BINARY)
 }
 
 /// A namespace of a new cluster, for a test that would disturb the others.
