@@ -1,5 +1,5 @@
-# Optional: stamps grafana.com/last-downscale within the update that shrinks a set. It may fail open, because the
-# validating webhooks still guard and stepdown then writes the stamp after the commit.
+# Optional: stamps grafana.com/last-downscale within the update that shrinks a set, and defers long drains. It may fail
+# open, because the validating webhooks still guard.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
@@ -13,7 +13,7 @@ webhooks:
         namespace: stepdown
         path: /admission/mutate-downscale
     failurePolicy: Ignore
-    sideEffects: None
+    sideEffects: NoneOnDryRun
     timeoutSeconds: 10
     namespaceSelector:
       matchLabels:

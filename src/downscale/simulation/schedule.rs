@@ -97,11 +97,11 @@ fn act(simulation: &Arc<Simulation>, may_lose_ledger: bool) {
             }
         }
         _ => {
-            let (replica, outage) = (world.replicas[replica].clone(), world.up_to(10_000));
+            let (Some(replica), outage) = (world.replicas[replica].clone(), world.up_to(10_000)) else { return };
             tokio::spawn(async move {
-                replica.iter().for_each(|replica| replica.trust_caches(false));
+                replica.trust_caches(false);
                 sleep(outage).await;
-                replica.iter().for_each(|replica| replica.trust_caches(true));
+                replica.trust_caches(true);
             });
         }
     }

@@ -39,7 +39,8 @@ fn repeating_the_request_changes_nothing() {
 
 #[test]
 fn it_is_undone_when_it_is_no_longer_wanted_or_allowed() {
-    let causes: [(fn(&mut Scene), &str); 5] = [
+    type Cause = fn(&mut Scene);
+    let causes: [(Cause, &str); 5] = [
         (|scene| scene.scale(6), "scaled up"),
         (|scene| drop(admit::cancel_deferral(&mut scene.ledger, &scene.set.key, &scene.now)), "current count"),
         (|scene| scene.set = scene.set.clone().labelled(NO_DOWNSCALE, "true"), NO_DOWNSCALE),

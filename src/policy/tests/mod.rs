@@ -132,7 +132,7 @@ impl Scene {
         while let Some(entry) = self.ledger.scale_downs.get(&self.set.key) {
             match settle::next(entry, self.facts(), 256, &self.timing, &self.now) {
                 Step::Advance => {
-                    self.amend(|entry, scene| settle::advance(entry, scene.facts(), &scene.timing, &scene.now))
+                    self.amend(|entry, scene| settle::advance(entry, scene.facts(), &scene.timing, &scene.now));
                 }
                 step => return step,
             }
