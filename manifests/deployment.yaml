@@ -6,10 +6,13 @@ metadata:
   labels:
     app.kubernetes.io/name: stepdown
 spec:
-  # The ledger is kept in memory, so two processes must never serve at once.
-  replicas: 1
+  # The replicas share the ledger through a Lease. Without rbac.yaml's rule for Leases, run one and use Recreate.
+  replicas: 2
   strategy:
-    type: Recreate
+    type: RollingUpdate
+    rollingUpdate:
+      maxSurge: 1
+      maxUnavailable: 0
   selector:
     matchLabels:
       app.kubernetes.io/name: stepdown
