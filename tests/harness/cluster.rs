@@ -1,5 +1,7 @@
 //! The control plane: etcd, kube-apiserver and kube-controller-manager, with their state in a temporary folder.
 
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, Mutex};
@@ -36,7 +38,10 @@ impl Cluster {
     pub fn start(network: Network) -> Arc<Self> {
         network.verify();
         program("kubectl");
-        let folder = tempfile::Builder::new().prefix("stepdown-cluster-").tempdir().expect("make a temporary folder");
+        // It holds the administrator's token and every key.
+        let private = Permissions::from_mode(0o700);
+        let folder = tempfile::Builder::new().prefix("stepdown-cluster-").permissions(private).tempdir();
+        let folder = folder.expect("make a temporary folder");
         let home = folder.path();
         let authority = Authority::new("test cluster");
         let (etcd_port, api_port) = (free_port(), free_port());

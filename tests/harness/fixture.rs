@@ -60,12 +60,24 @@ impl Fixture {
 
     /// Kills a replica if it still runs, starts another in its place, and waits until that one serves.
     pub fn restart_replica(&self, index: usize) {
+        self.restart_replica_as(index, &self.launch);
+    }
+
+    pub fn restart_replica_as(&self, index: usize, launch: &Launch) {
         let mut replica = self.replica(index);
         self.balancer.remove(replica.address("https"));
         replica.process.kill();
         lock(&self.earlier_output).push_str(&replica.process.output());
-        *replica = self.launch.spawn();
+        *replica = launch.spawn();
         self.put_in_service(&mut replica);
+    }
+
+    /// Sends the API server's new connections to this replica alone. Those that are open stay where they are.
+    pub fn route_to(&self, index: usize) {
+        for replica in &self.replicas {
+            self.balancer.remove(lock(replica).address("https"));
+        }
+        self.put_in_service(&mut self.replica(index));
     }
 
     /// How the replicas were started, for starting one that is not behind the webhooks' address.

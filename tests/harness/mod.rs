@@ -25,6 +25,7 @@ mod pods;
 mod process;
 mod promises;
 mod records;
+mod relay;
 mod replica;
 mod script;
 mod sets;
@@ -45,11 +46,12 @@ pub use pki::{Authority, Identity};
 pub use pods::Pods;
 pub use process::Process;
 pub use records::{Call, Change, Transition};
+pub use relay::Relay;
 pub use replica::{Launch, Replica};
 pub use script::{Reply, Tls};
 pub use sets::{POD_PATH, POD_PORT, Workload};
 pub use setup::Setup;
-pub use wait::{eventually, wait_for, wait_until};
+pub use wait::{eventually, wait_for, wait_until, within};
 
 /// Runs the kubelet, the pods' endpoints and the balancers behind the blocking interface.
 static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| {

@@ -21,7 +21,13 @@ pub(super) fn poll<T>(patience: Duration, mut check: impl FnMut() -> Result<T, S
 /// Waits until `check` succeeds. Its error says what it saw instead.
 #[track_caller]
 pub fn eventually<T>(what: &str, check: impl FnMut() -> Result<T, String>) -> T {
-    match poll(PATIENCE, check) {
+    within(PATIENCE, what, check)
+}
+
+/// Like [`eventually`], for a condition whose time limit is one of the product's promises.
+#[track_caller]
+pub fn within<T>(limit: Duration, what: &str, check: impl FnMut() -> Result<T, String>) -> T {
+    match poll(limit, check) {
         Ok(value) => value,
         Err(seen) => panic!("gave up waiting for {what}: {seen}"),
     }

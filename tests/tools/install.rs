@@ -1,5 +1,6 @@
 //! `manifests/` and `certs/`, installed on a real API server as `kustomization.yaml` says.
 
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Command, Output};
 use std::{env, fs};
@@ -35,6 +36,7 @@ fn the_manifests_install_with_a_generated_certificate_and_a_restricted_pod() {
     );
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 
+    assert_eq!(fs::metadata(cluster.folder()).unwrap().permissions().mode() & 0o777, 0o700);
     let encoded = |name| BASE64_STANDARD.encode(fs::read(cluster.folder().join("certs").join(name)).unwrap());
     let deployment = cluster.api().get("/apis/apps/v1/namespaces/stepdown/deployments/stepdown");
     let mounted = text(&deployment, "/spec/template/spec/volumes/0/secret/secretName");

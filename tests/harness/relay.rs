@@ -1,0 +1,57 @@
+//! A TCP proxy in front of the cluster's API server, which can stop forwarding without closing anything.
+
+use std::net::{Ipv4Addr, SocketAddr};
+
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Cluster, RUNTIME};
+
+pub struct Relay {
+    address: SocketAddr,
+    stalled: watch::Sender<bool>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Relay {
+    pub fn start(cluster: &Cluster) -> Self {
+        let server = cluster.url().trim_start_matches("https://").parse().expect("the API server's address");
+        let listener = RUNTIME.block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).expect("bind the relay");
+        let address = listener.local_addr().expect("the relay's address");
+        let (stalled, orders) = watch::channel(false);
+        let task = RUNTIME.spawn(async move {
+            let mut connections = JoinSet::new();
+            while let Ok((client, _)) = listener.accept().await {
+                connections.spawn(forward(client, server, orders.clone()));
+                while connections.try_join_next().is_some() {}
+            }
+        });
+        Self { address, stalled, _task: AbortOnDropHandle::new(task) }
+    }
+
+    /// For `-kubernetes.api-url`.
+    pub fn url(&self) -> String {
+        format!("https://{}", self.address)
+    }
+
+    /// While stalled, connections are accepted and stay open, but no byte passes.
+    pub fn stall(&self, stalled: bool) {
+        self.stalled.send_replace(stalled);
+    }
+}
+
+async fn forward(mut client: TcpStream, server: SocketAddr, mut stalled: watch::Receiver<bool>) -> Option<()> {
+    let mut server = TcpStream::connect(server).await.ok()?;
+    client.set_nodelay(true).and(server.set_nodelay(true)).ok()?;
+    let mut copy = std::pin::pin!(tokio::io::copy_bidirectional(&mut client, &mut server));
+    loop {
+        let flowing = !*stalled.borrow_and_update();
+        tokio::select! {
+            biased;
+            order = stalled.changed() => order.ok()?,
+            _ = &mut copy, if flowing => return Some(()),
+        }
+    }
+}
