@@ -197,6 +197,11 @@ impl Fixture {
         Kubectl::new(&self.cluster, self.namespace()).args(line)
     }
 
+    /// Helm with these arguments, which are separated by spaces.
+    pub fn helm(&self, line: &str) -> Kubectl {
+        Kubectl::of_program("helm", &self.cluster, self.namespace()).args(line)
+    }
+
     /// `kubectl scale`, which goes through `/scale`.
     #[track_caller]
     pub fn scale(&self, set: &str, replicas: i32) -> Outcome {
@@ -237,6 +242,11 @@ impl Fixture {
     /// Every pod's ups and downs, in order.
     pub fn history(&self) -> Vec<Transition> {
         self.namespace.records().history.clone()
+    }
+
+    /// A pod's name for each time that it was scaled away without having acknowledged.
+    pub fn removed_unprepared(&self) -> Vec<String> {
+        self.namespace.records().removed_unprepared.clone()
     }
 
     /// Declares that an override lets this pod go without acknowledging.

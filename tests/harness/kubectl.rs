@@ -17,10 +17,15 @@ pub struct Kubectl {
 
 impl Kubectl {
     pub(super) fn new(cluster: &Cluster, namespace: &str) -> Self {
-        let mut command = isolated(program("kubectl"), cluster.folder());
+        Self::of_program("kubectl", cluster, namespace)
+    }
+
+    /// Another client that takes `KUBECONFIG` and `--namespace`.
+    pub(super) fn of_program(name: &str, cluster: &Cluster, namespace: &str) -> Self {
+        let mut command = isolated(program(name), cluster.folder());
         // It lives too briefly for garbage collection to pay.
         command.env("KUBECONFIG", cluster.kubeconfig()).env("GOGC", "off").args(["--namespace", namespace]);
-        Self { command, shown: "kubectl".to_owned() }
+        Self { command, shown: name.to_owned() }
     }
 
     /// Adds one argument, spaces and all.

@@ -15,7 +15,7 @@ pub(super) fn program(name: &str) -> PathBuf {
         .chain(std::env::split_paths(&path))
         .map(|folder| folder.join(name))
         .find(|file| file.is_file())
-        .unwrap_or_else(|| panic!("{name} is neither in .tools/bin nor on PATH: run scripts/get-tools"))
+        .unwrap_or_else(|| panic!("{name} is neither in .tools/bin nor on PATH: run scripts/get-tools {name}"))
 }
 
 /// A command that sees none of the user's home, kubeconfig or proxy settings.

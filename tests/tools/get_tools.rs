@@ -94,13 +94,19 @@ impl Machine {
     }
 
     async fn get_tools(&self, variables: &[(&str, &str)]) -> Output {
+        self.get(&[], variables).await
+    }
+
+    async fn get(&self, programs: &[&str], variables: &[(&str, &str)]) -> Output {
         Command::new(Path::new(crate::ROOT).join("scripts/get-tools"))
+            .args(programs)
             .env_clear()
             .env("PATH", env::join_paths([self.file("tools/bin"), self.file("path")]).unwrap())
             .env("HOME", self.root.path())
             .env("TOOLS_DIR", self.file("tools"))
             .env("KUBERNETES_RELEASE_URL", format!("{}/kubernetes", self.mirror_url))
             .env("ETCD_RELEASE_URL", format!("{}/etcd", self.mirror_url))
+            .env("HELM_RELEASE_URL", format!("{}/helm", self.mirror_url))
             .envs(variables.iter().copied())
             .output()
             .await
@@ -224,4 +230,23 @@ async fn conda_forge_comes_before_the_releases_which_fill_its_gaps() {
     machine.succeeds(&[]).await;
     assert_eq!(machine.installed("kubectl").unwrap(), "packaged kubectl");
     assert_eq!(machine.installed("etcd").unwrap(), "released etcd");
+}
+
+#[tokio::test]
+async fn helm_is_downloaded_only_when_it_is_named_and_its_checksum_holds() {
+    let machine = Machine::with_releases().await;
+    let (folder, name) = (format!("linux-{ARCH}"), format!("helm-v4.2.0-linux-{ARCH}.tar.gz"));
+    fs::create_dir(machine.file(&folder)).unwrap();
+    fs::write(machine.file(&folder).join("helm"), "released helm").unwrap();
+    let tar = Command::new("tar").args(["-cz", &folder]).current_dir(&machine.root).output().await.unwrap().stdout;
+    machine.publish(&format!("/helm/{name}"), tar.clone());
+
+    for (summed, installed) in [(&b"other"[..], None), (&tar, Some("released helm"))] {
+        machine.publish(&format!("/helm/{name}.sha256sum"), format!("{}  {name}\n", machine.sha256(summed).await));
+        machine.succeeds(&[]).await;
+        assert_eq!(machine.installed("helm"), None);
+
+        assert_eq!(machine.get(&["helm"], &[]).await.status.success(), installed.is_some());
+        assert_eq!(machine.installed("helm").as_deref(), installed);
+    }
 }
