@@ -10,6 +10,7 @@ mod harness;
 mod cost;
 mod dry_run;
 mod endpoints;
+mod faults;
 mod no_downscale;
 mod overrides;
 mod prepare;
