@@ -82,13 +82,12 @@ impl Downscaler {
         let Some(terms) = checks::terms(set)? else { return Ok(Allowed::default()) };
         let mut warnings = self.spelling_warnings(set);
         let journal = self.journal_for(change, &terms, &mut warnings)?;
+        if self.repeats_deferral(&journal, change).await? {
+            return Ok(Allowed { warnings });
+        }
         if change.dry_run {
             warnings.extend(self.rehearse(&journal, change, &terms).await?);
             return Ok(Allowed { warnings });
-        }
-        if matches!(change.purpose, Purpose::Defer(_)) {
-            // Repeating a deferral writes nothing, so no conflict would expose a stale copy.
-            journal.refresh();
         }
         let mut joined = None;
         loop {
@@ -116,6 +115,17 @@ impl Downscaler {
             timeout(self.parts.journals.timing.grace / 3, answered).await.ok().transpose()?;
             joined = Some(waiting);
         }
+    }
+
+    async fn repeats_deferral(&self, journal: &Journal, change: &Change) -> Result<bool, Refusal> {
+        let (Purpose::Defer(to), set) = (change.purpose, change.set.clone()) else { return Ok(false) };
+        if change.dry_run {
+            return Ok(admit::repeats_deferral(&journal.view().ledger, &set, to));
+        }
+        // A repeat writes nothing, so no conflict would expose a stale copy.
+        journal.refresh();
+        let look = move |ledger: &mut Ledger, _: &_| (admit::repeats_deferral(ledger, &set, to), Vec::new());
+        Ok(self.record(journal, Subject::of_set(&change.set, &change.asker), look).await?)
     }
 
     fn journal_for(&self, change: &Change, terms: &Terms, warnings: &mut Vec<String>) -> Result<Arc<Journal>, Refusal> {

@@ -177,6 +177,17 @@ fn admit(entry: &mut Entry, ask: &Ask, now: &Now) -> Progress {
     Progress::Admitted { skipped }
 }
 
+/// Whether the set is on its way to this count already. Such a request changes nothing, so what makes the drain wait,
+/// like an unhealthy zone or a missing pod, must not fail every deployment for hours. Each step is checked regardless.
+pub fn repeats_deferral(ledger: &Ledger, set: &Workload, to: u32) -> bool {
+    ledger.scale_downs.get(&set.key).is_some_and(|entry| {
+        // Otherwise it is about to be given up, and the request must start another.
+        let goes_on = entry.uid == set.uid
+            && checks::terms(set).is_ok_and(|it| it.is_some_and(|it| it.endpoint == entry.endpoint));
+        goes_on && entry.deferred.is_some_and(|deferral| deferral.to == to && set.shape.replicas <= deferral.from)
+    })
+}
+
 /// Cancels the set's deferred scale-down, if it has one.
 pub fn cancel_deferral(ledger: &mut Ledger, key: &Key, now: &Now) -> Option<Happening> {
     let entry = ledger.scale_downs.get_mut(key).filter(|entry| entry.deferred.is_some())?;

@@ -38,6 +38,24 @@ fn repeating_the_request_changes_nothing() {
 }
 
 #[test]
+fn only_the_same_target_of_a_drain_that_goes_on_is_a_repeat() {
+    let mut scene = draining();
+    let set = scene.set.clone();
+    for (set, to, repeats) in [
+        (set.clone(), 2, true),
+        (set.clone().scaled(4), 2, true),
+        (set.clone(), 1, false),
+        (set.clone().scaled(6), 2, false),
+        (set.clone().annotated("grafana.com/prepare-downscale-http-path", "elsewhere"), 2, false),
+        (Workload { uid: "another".into(), ..set.clone() }, 2, false),
+    ] {
+        assert_eq!(admit::repeats_deferral(&scene.ledger, &set, to), repeats, "{set:?} to {to}");
+    }
+    admit::cancel_deferral(&mut scene.ledger, &set.key, &scene.now);
+    assert!(!admit::repeats_deferral(&scene.ledger, &set, 2));
+}
+
+#[test]
 fn it_is_undone_when_it_is_no_longer_wanted_or_allowed() {
     type Cause = fn(&mut Scene);
     let causes: [(Cause, &str); 5] = [
