@@ -8,6 +8,7 @@
 mod harness;
 
 mod cost;
+mod drains;
 mod dry_run;
 mod endpoints;
 mod faults;
