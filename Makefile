@@ -7,7 +7,7 @@ export RUST_TEST_THREADS ?= 8
 
 SHELL_SCRIPTS := .ci/run certs/generate certs/install $(wildcard scripts/*)
 
-.PHONY: help test smoke capture-reviews demo dev bench lint tools
+.PHONY: help test chaos smoke capture-reviews demo dev bench lint tools helm
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -20,8 +20,11 @@ dev: tools ## Keep that cluster running, to try kubectl and curl yourself
 	@$(CARGO) build --locked --bins --example demo
 	@$(CARGO) run --locked --quiet --example demo -- dev
 
-test: tools ## Run every test, the smoke test included
+test: tools helm ## Run every test, the smoke test included
 	$(CARGO) test --locked --no-fail-fast
+
+chaos: tools ## Scale at random for a few minutes while replicas are killed and pods misbehave
+	$(CARGO) test --locked --test chaos
 
 smoke: tools ## Send captured AdmissionReviews to the running server with curl
 	$(CARGO) test --locked --test smoke -- --nocapture
@@ -35,7 +38,11 @@ bench: tools ## Measure CPU per review and idle memory, on a release build
 lint: ## Check formatting, clippy and the shell scripts
 	$(CARGO) fmt --check
 	$(CARGO) clippy --locked --all-targets -- -D warnings
+	$(CARGO) clippy --locked --test chaos -- -D warnings
 	shellcheck $(SHELL_SCRIPTS)
 
 tools: ## Get etcd, Kubernetes' control plane and kubectl into .tools/bin
 	@scripts/get-tools
+
+helm: ## Get Helm, which only the tests need, into .tools/bin
+	@scripts/get-tools helm

@@ -1,0 +1,69 @@
+//! `make chaos`: random operations on a real control plane, while replicas are killed and pods misbehave.
+//!
+//! Each rollout group has a thread that plays rounds: a few [`operations`], then an end to its pods' faults, then a
+//! check that it settles with nobody prepared. Another thread kills replicas throughout.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "all of this is test code")]
+
+#[path = "../harness/mod.rs"]
+mod harness;
+
+mod group;
+mod killer;
+mod operations;
+mod tally;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process::ExitCode;
+use std::thread::ScopedJoinHandle;
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+
+use group::Group;
+use harness::{Cluster, Network, Setup};
+use tally::{Count, Tally};
+
+const GROUPS: usize = 12;
+const OPERATIONS: u64 = 600;
+/// Bounds the run on a machine that is too slow for it.
+const TIME_PER_OPERATION: Duration = Duration::from_secs(1);
+
+fn number(variable: &str) -> Option<u64> {
+    let text = std::env::var(variable).ok()?;
+    Some(text.parse().unwrap_or_else(|_| panic!("{variable} must be a whole number, not {text:?}")))
+}
+
+fn main() -> ExitCode {
+    let seed = number("SEED").unwrap_or_else(|| fastrand::u64(..1_000_000));
+    let wanted = number("OPERATIONS").unwrap_or(OPERATIONS).max(OPERATIONS);
+    println!("SEED={seed}: {wanted} scale operations on {GROUPS} groups, through two replicas");
+
+    // Short waits make for more operations, and for more undos that race with them.
+    let fixture = Setup::new(&Cluster::start(Network::Sealed), env!("CARGO_BIN_EXE_stepdown"))
+        .replicas(2)
+        .flag("-downscale.grace=5s")
+        .flag("-pods.client-timeout=2s")
+        .flag("-server-tls.request-timeout=3s")
+        .start();
+    let (tally, mut rng) = (Tally::default(), Rng::with_seed(seed));
+    let groups: Vec<_> = (0..GROUPS).map(|index| Group::deploy(&fixture, &tally, index, rng.fork())).collect();
+
+    let (started, limit) = (Instant::now(), TIME_PER_OPERATION * u32::try_from(wanted).unwrap());
+    let goes_on = || tally.get(Count::Operations) < wanted && started.elapsed() < limit && !tally.has_findings();
+    std::thread::scope(|scope| {
+        let players: Vec<_> = groups.into_iter().map(|group| scope.spawn(move || group.play(goes_on))).collect();
+        killer::run(&fixture, &tally, &mut rng, || goes_on() && !players.iter().all(ScopedJoinHandle::is_finished));
+    });
+
+    let (took, removed_unprepared) = (started.elapsed(), fixture.removed_unprepared());
+    // The harness makes its own final check, and prints the logs and the calls if that fails.
+    let harness_agrees = catch_unwind(AssertUnwindSafe(|| drop(fixture))).is_ok();
+    println!("SEED={seed}, {took:.0?}");
+    let mut failures = tally.report(wanted, &removed_unprepared);
+    failures.extend((!harness_agrees).then(|| "the harness's final check failed".to_owned()));
+    for failure in &failures {
+        println!("FAILED: {failure}");
+    }
+    if failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
