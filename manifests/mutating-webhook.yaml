@@ -24,6 +24,11 @@ webhooks:
         operations: [UPDATE]
         resources: [statefulsets, statefulsets/scale]
         scope: Namespaced
+      - apiGroups: [apps.kruise.io]
+        apiVersions: [v1beta1]
+        operations: [UPDATE]
+        resources: [statefulsets, statefulsets/scale]
+        scope: Namespaced
     matchConditions:
       - name: scales-or-may-remove-a-pod
         expression: >-

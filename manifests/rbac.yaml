@@ -12,7 +12,7 @@ metadata:
   namespace: stepdown
 rules:
   # patch writes annotations: the time of the last scale-down, and the fence that voids an abandoned one.
-  - apiGroups: [apps]
+  - apiGroups: [apps, apps.kruise.io]
     resources: [statefulsets]
     verbs: [get, list, watch, patch]
   - apiGroups: [""]
@@ -25,6 +25,10 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  # Member lists, and the zone tracker if it is on.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, watch, create, update, delete]
   # The ledger and leader election.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

@@ -26,6 +26,11 @@ webhooks:
         operations: [UPDATE]
         resources: [statefulsets, statefulsets/scale]
         scope: Namespaced
+      - apiGroups: [apps.kruise.io]
+        apiVersions: [v1beta1]
+        operations: [UPDATE]
+        resources: [statefulsets, statefulsets/scale]
+        scope: Namespaced
     matchConditions:
       - name: may-remove-a-pod
         expression: >-
@@ -49,6 +54,11 @@ webhooks:
     rules:
       - apiGroups: [apps]
         apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [statefulsets, statefulsets/scale]
+        scope: Namespaced
+      - apiGroups: [apps.kruise.io]
+        apiVersions: [v1beta1]
         operations: [UPDATE]
         resources: [statefulsets, statefulsets/scale]
         scope: Namespaced

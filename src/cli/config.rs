@@ -9,6 +9,7 @@ use super::flags::{self, Flags, Signed};
 use crate::{
     cluster::client::Options as Kubernetes,
     model::{
+        call::Addressing,
         duration::Go,
         names::{is_dns_label, is_dns_name},
         text::excerpt,
@@ -39,6 +40,8 @@ pub struct Config {
     pub pods: pods::client::Options,
     pub pod_timeout: Duration,
     pub pod_concurrency: usize,
+    pub addressing: Addressing,
+    pub members: bool,
     /// The names, without dashes, of flags that were given but change nothing.
     pub without_effect: Vec<&'static str>,
 }
@@ -69,7 +72,7 @@ fn must_be(flag: &'static str, wanted: &str, given: &impl ToString) -> Invalid {
 
 impl Config {
     pub(super) fn new(flags: Flags, without_effect: Vec<&'static str>) -> Result<Self, Invalid> {
-        let Flags { cluster, webhooks, server, downscale, pods, logs, inert } = flags;
+        let Flags { cluster, webhooks, server, downscale, pods, controllers, logs, inert } = flags;
         check_inert(&inert)?;
         let config = Self {
             log: log_options(&logs)?,
@@ -84,6 +87,8 @@ impl Config {
             zone_tracker: zone_tracker(downscale)?,
             pod_timeout: call_timeout("pods.client-timeout", pods.timeout)?.min(LONGEST_CALL),
             pod_concurrency: concurrency(pods.concurrency)?,
+            addressing: addressing(&pods.addressing)?,
+            members: controllers.members,
             pods: pod_options(pods)?,
             without_effect,
         };
@@ -192,6 +197,15 @@ fn concurrency(given: i64) -> Result<usize, Invalid> {
         .ok()
         .filter(|count| (1..=MOST_CONCURRENT_CALLS).contains(count))
         .ok_or_else(|| must_be("pods.concurrency", &format!("from 1 to {MOST_CONCURRENT_CALLS}"), &given))
+}
+
+fn addressing(mode: &str) -> Result<Addressing, Invalid> {
+    match mode {
+        "pod-ip" => Ok(Addressing::PodIp),
+        "dns" => Ok(Addressing::Dns),
+        "endpointslice" => Ok(Addressing::EndpointSlice),
+        other => Err(must_be("pods.addressing", "pod-ip, dns or endpointslice", &other)),
+    }
 }
 
 fn pod_options(flags: flags::Pods) -> Result<pods::client::Options, Invalid> {

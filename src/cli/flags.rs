@@ -135,6 +135,8 @@ pub(super) struct Flags {
     pub downscale: Downscale,
     #[command(flatten, next_help_heading = "Calls to pods")]
     pub pods: Pods,
+    #[command(flatten, next_help_heading = "Controllers")]
+    pub controllers: Controllers,
     #[command(flatten, next_help_heading = "Logs")]
     pub logs: Logs,
     #[command(flatten, next_help_heading = WITHOUT_EFFECT)]
@@ -155,7 +157,7 @@ pub(super) struct Cluster {
     /// DNS domain of the cluster, which ends each pod's host name
     #[arg(id = "kubernetes.cluster-domain", value_name = "DOMAIN", default_value = "cluster.local.")]
     pub domain: String,
-    /// Longest wait for one call to the API server; 0 means 5m
+    /// Longest wait for one call to the API server; 0, or anything over 30s, means 30s
     #[arg(id = "kubernetes.client-timeout", value_name = "DURATION", default_value = "5m")]
     pub client_timeout: Signed,
     /// Calls a second to the API server; 0 or less means no limit
@@ -220,6 +222,9 @@ pub(super) struct Pods {
     /// Pods called at once, from 1 to 1024
     #[arg(id = "pods.concurrency", value_name = "COUNT", default_value = "256")]
     pub concurrency: i64,
+    /// How a pod's address is found: pod-ip, dns or endpointslice
+    #[arg(id = "pods.addressing", value_name = "MODE", default_value = "pod-ip")]
+    pub addressing: String,
     /// PEM authorities to trust when a pod is called over HTTPS
     #[arg(id = "pods.tls.ca-file", value_name = "FILE")]
     pub ca_file: Option<OsString>,
@@ -229,6 +234,13 @@ pub(super) struct Pods {
     /// PEM private key of that client certificate
     #[arg(id = "pods.tls.key-file", value_name = "FILE")]
     pub key_file: Option<OsString>,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct Controllers {
+    /// Keep the member lists that sets ask for
+    #[arg(id = "members.enabled", switch = "true")]
+    pub members: bool,
 }
 
 #[derive(Debug, Args)]

@@ -20,10 +20,11 @@ use crate::{
         events::Recorder,
         journal::{Journals, lease},
         leader::Election,
+        member_lists::Lists,
     },
-    controller,
+    controller::{self, members::Members},
     downscale::{self, Downscaler, report::Announcer},
-    model::{Timestamp, ledger::Timing},
+    model::{Timestamp, call::Addressing, ledger::Timing, scope::Scope, version::Version},
     pods,
     process::Process,
     server,
@@ -62,10 +63,12 @@ async fn serve(config: &Config) -> anyhow::Result<()> {
     }
 
     let process = Process::new(Timestamp::now);
-    let announcer = Announcer { metrics: metrics.clone(), events: Recorder::start(&process, client.clone()) };
+    let (cache, events) = (Arc::new(Cache::new(process.clone())), Recorder::start(&process, client.clone()));
+    let announcer = Announcer { metrics: metrics.clone(), events: events.clone(), cache: cache.clone() };
     let downscaler = Downscaler::new(downscale::Parts {
         process: process.clone(),
-        cache: Arc::new(Cache::new(process.clone())),
+        cache,
+        addressing: config.addressing,
         journals: Journals::new(process.clone(), Timing::new(config.grace, config.pod_timeout)),
         api: Arc::new(client.clone()),
         pods: Arc::new(pod_client),
@@ -90,7 +93,8 @@ async fn serve(config: &Config) -> anyhow::Result<()> {
             .await
     };
     let lifecycle = async {
-        let election = signal.run_until_cancelled(start(config, &client, &downscaler, &metrics, &signal)).await;
+        let election =
+            signal.run_until_cancelled(start(config, &client, &downscaler, &metrics, &events, &signal)).await;
         if election.is_some() {
             ready.store(true, Ordering::Relaxed);
             tracing::info!(version = env!("CARGO_PKG_VERSION"), "ready");
@@ -99,12 +103,13 @@ async fn serve(config: &Config) -> anyhow::Result<()> {
         ready.store(false, Ordering::Relaxed);
         tracing::info!("shutting down");
         // The API server goes on sending requests here until it has heard that this pod is going.
-        tokio::time::sleep(config.shutdown_delay).await;
+        let patience = config.https.as_ref().map_or(Duration::ZERO, |https| https.request_timeout);
+        tokio::join!(tokio::time::sleep(config.shutdown_delay), downscaler.wind_down(patience));
         closing.cancel();
         Ok(election.flatten())
     };
     let ((), (), election) = tokio::try_join!(status, webhooks, lifecycle).context("cannot accept connections")?;
-    downscaler.wind_down().await;
+    events.flush().await;
     if let Some(election) = election {
         // It has long since seen the signal, and its last write has a deadline.
         let _ = election.await;
@@ -119,12 +124,15 @@ async fn start(
     client: &Client,
     downscaler: &Arc<Downscaler>,
     metrics: &Arc<Metrics>,
+    events: &Recorder,
     signal: &CancellationToken,
 ) -> Option<tokio::task::JoinHandle<()>> {
     let downscale::Parts { process, cache, journals, .. } = &downscaler.parts;
+    let scopes = [Scope::Namespace(config.namespace.clone())];
+    process.spawn(check_version(client.clone()));
     let missing = cluster::access::missing_lease_verbs(client, &config.namespace).await;
     let election = if missing.is_empty() {
-        lease::keep_in_leases(journals, client, &config.namespace).await;
+        lease::keep_in_leases(journals, client, &scopes).await;
         Some(tokio::spawn(Election::new(process.clone(), client, &config.namespace).run(signal.clone())))
     } else {
         tracing::warn!(
@@ -136,8 +144,19 @@ async fn start(
         None
     };
     metrics.set_ledger_mode(election.is_some());
-    cluster::cache::fill(cache, client, &config.namespace).await;
+    cache.fill(client, &scopes, config.addressing == Addressing::EndpointSlice).await;
+    if config.members {
+        process.spawn(Members::new(downscaler.clone(), Lists::watch(process, client, &scopes), events.clone()).run());
+    }
     process.spawn(controller::settle::run(downscaler.clone()));
     process.spawn(controller::gauges::run(downscaler.clone(), metrics.clone()));
     election
+}
+
+async fn check_version(client: Client) {
+    if let Ok(Some(version)) = cluster::discovery::version(&client).await
+        && version < Version::MATCH_CONDITIONS
+    {
+        tracing::warn!(%version, "this Kubernetes has no matchConditions, so every edit of a set depends on stepdown being up");
+    }
 }

@@ -36,9 +36,9 @@ pub async fn missing_lease_verbs(client: &Client, namespace: &str) -> Vec<&'stat
     let client = &client.urgent(Duration::from_secs(5));
     let check = |verb: &'static str| async move {
         // A Role may be narrowed to our Leases' names, except for `create`, whose name RBAC cannot see.
-        let name = if verb == "create" { "" } else { super::journal::lease::NAME };
-        let attributes = json!({"group": "coordination.k8s.io", "resource": "leases", "namespace": namespace, "name": name, "verb": verb});
-        Ok::<_, Error>((!is_allowed(client, attributes).await?).then_some(verb))
+        let names: &[&str] = if verb == "create" { &[""] } else { &[super::journal::lease::NAME, super::leader::NAME] };
+        let reviews = names.iter().map(|name| is_allowed(client, json!({"group": "coordination.k8s.io", "resource": "leases", "namespace": namespace, "name": name, "verb": verb})));
+        Ok::<_, Error>(futures::future::try_join_all(reviews).await?.contains(&false).then_some(verb))
     };
     loop {
         match futures::future::try_join_all(["get", "list", "watch", "create", "update"].map(check)).await {

@@ -193,6 +193,15 @@ impl Client {
         Ok(serde_json::from_slice(&reply)?)
     }
 
+    /// Deletes the object with this uid and no successor of the same name. One that is gone already is no error.
+    pub async fn delete(&self, path: &str, uid: &str, resource_version: Option<&str>) -> Result<(), Error> {
+        let options = serde_json::json!({"preconditions": {"uid": uid, "resourceVersion": resource_version}});
+        match self.exchange(Method::DELETE, path, JSON, serde_json::to_vec(&options)?).await {
+            Err(error) if error.code() != Some(404) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
     /// Starts a watch. The caller bounds the time that it reads for.
     pub(super) async fn stream(&self, path: &str) -> Result<Body, Error> {
         Ok(self.bounded(self.send(Method::GET, path, JSON, Vec::new())).await?.into_body())

@@ -1,19 +1,29 @@
 //! Kubernetes Events, written in the background: nothing waits for one, and nothing fails for want of one.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, btree_map::Entry::Vacant},
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use http::Method;
 use serde::de::IgnoredAny;
 use serde_json::json;
-use tokio::{sync::mpsc, time::Instant};
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::Instant,
+};
 
 use super::{
     client::{Client, JSON},
     paths::EVENTS,
 };
 use crate::{
-    model::{text::excerpt, workload::Key},
-    process::Process,
+    model::{
+        text::excerpt,
+        workload::{Key, Workload},
+    },
+    process::{Process, lock},
 };
 
 const QUEUE: usize = 256;
@@ -31,28 +41,82 @@ pub struct Event {
     pub message: String,
 }
 
+impl Event {
+    pub fn warning(set: &Workload, reason: &'static str, message: String) -> Self {
+        Self {
+            namespace: set.namespace.clone(),
+            set: set.key.clone(),
+            uid: set.uid.clone(),
+            warning: true,
+            reason,
+            message,
+        }
+    }
+}
+
 #[derive(Clone)]
-pub struct Recorder(mpsc::Sender<Event>);
+pub struct Recorder {
+    queue: mpsc::Sender<Queued>,
+    /// When each set last had each complaint.
+    complaints: Arc<Mutex<BTreeMap<(String, String), Instant>>>,
+}
+
+enum Queued {
+    Event(Event),
+    Flush(oneshot::Sender<()>),
+}
 
 impl Recorder {
     pub fn start(process: &Arc<Process>, client: Client) -> Self {
         let (sender, receiver) = mpsc::channel(QUEUE);
         process.spawn(write_all(process.clone(), client, receiver));
-        Self(sender)
+        Self { queue: sender, complaints: Arc::default() }
+    }
+
+    /// For a lasting state, which a loop meets on every pass. It is logged and recorded once in a while.
+    pub fn complain(&self, event: Event) {
+        let mut complaints = lock(&self.complaints);
+        complaints.retain(|_, at| at.elapsed() < REPEAT_AFTER);
+        if let Vacant(slot) = complaints.entry((event.uid.clone(), event.message.clone())) {
+            slot.insert(Instant::now());
+            tracing::warn!(
+                namespace = event.namespace,
+                set = event.set.name,
+                reason = event.reason,
+                detail = event.message,
+                "a set needs attention"
+            );
+            self.record(event);
+        }
+    }
+
+    /// Gives what is queued a moment to be written, before the process ends.
+    pub async fn flush(&self) {
+        let (done, flushed) = oneshot::channel();
+        if self.queue.try_send(Queued::Flush(done)).is_ok() {
+            let _ = tokio::time::timeout(Duration::from_secs(2), flushed).await;
+        }
     }
 
     pub fn record(&self, event: Event) {
-        if self.0.try_send(event).is_err() {
+        if self.queue.try_send(Queued::Event(event)).is_err() {
             tracing::debug!("an Event was dropped: too many are waiting");
         }
     }
 }
 
-async fn write_all(process: Arc<Process>, client: Client, mut events: mpsc::Receiver<Event>) {
+async fn write_all(process: Arc<Process>, client: Client, mut events: mpsc::Receiver<Queued>) {
     // Each set's latest Event, without the time to retry in, which counts down.
     let mut latest: BTreeMap<String, (String, Instant)> = BTreeMap::new();
     let mut told_forbidden = false;
-    while let Some(event) = events.recv().await {
+    while let Some(queued) = events.recv().await {
+        let event = match queued {
+            Queued::Event(event) => event,
+            Queued::Flush(done) => {
+                let _ = done.send(());
+                continue;
+            }
+        };
         latest.retain(|_, (_, at)| at.elapsed() < REPEAT_AFTER);
         let gist = event.message.split(" Retry in ").next().unwrap_or_default().to_owned();
         if latest.get(&event.uid).is_some_and(|(last, _)| *last == gist) {

@@ -14,10 +14,14 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     client::{Client, Error, JSON},
+    feed::Feed,
     paths::LEASES,
-    watch::{self, Update},
+    watch,
 };
-use crate::process::{Process, lock};
+use crate::{
+    model::scope::Scope,
+    process::{Process, lock},
+};
 
 pub const NAME: &str = "stepdown-leader";
 /// A Lease that has not changed for this long is free.
@@ -46,12 +50,9 @@ impl Election {
     pub fn new(process: Arc<Process>, client: &Client, namespace: &str) -> Self {
         let seen = Arc::new(Mutex::new(Sighting::None));
         let (into, signal) = (seen.clone(), process.clone());
-        watch::start(&process, client, LEASES.only(namespace, NAME), std::convert::identity, move |update| {
-            let lease = match update {
-                Update::Replace(mut leases) => leases.pop(),
-                Update::Apply(lease) => Some(lease),
-                Update::Delete(_) => None,
-            };
+        let feed = Feed::new(LEASES, &Scope::Namespace(namespace.to_owned())).named(NAME);
+        watch::start(&process, client, feed, std::convert::identity, move |_, update| {
+            let lease = update.into_single();
             let mut seen = lock(&into);
             if seen.as_ref().is_none_or(|(old, _)| *old != lease) {
                 *seen = Some((lease, Instant::now()));

@@ -2,11 +2,14 @@
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use crate::model::workload::{Key, Kind};
+use crate::model::{
+    scope::Scope,
+    workload::{Key, Kind},
+};
 
 const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Resource {
     pub api_version: &'static str,
     pub plural: &'static str,
@@ -16,6 +19,7 @@ pub const PODS: Resource = Resource { api_version: "v1", plural: "pods" };
 pub const CLAIMS: Resource = Resource { api_version: "v1", plural: "persistentvolumeclaims" };
 pub const CONFIG_MAPS: Resource = Resource { api_version: "v1", plural: "configmaps" };
 pub const EVENTS: Resource = Resource { api_version: "v1", plural: "events" };
+pub const SLICES: Resource = Resource { api_version: "discovery.k8s.io/v1", plural: "endpointslices" };
 pub const LEASES: Resource = Resource { api_version: "coordination.k8s.io/v1", plural: "leases" };
 
 impl Resource {
@@ -23,18 +27,39 @@ impl Resource {
         Self { api_version: kind.api_version(), plural: kind.resource() }
     }
 
+    /// The path of its API version.
+    pub fn root(self) -> String {
+        format!("/{}/{}", if self.api_version == "v1" { "api" } else { "apis" }, self.api_version)
+    }
+
+    pub fn group(self) -> &'static str {
+        self.api_version.split_once('/').map_or("", |(group, _)| group)
+    }
+
+    /// Whether a CRD provides it.
+    pub fn is_custom(self) -> bool {
+        self.group().contains('.') && !self.group().ends_with(".k8s.io")
+    }
+
     pub fn collection(self, namespace: &str) -> String {
-        let root = if self.api_version == "v1" { "api" } else { "apis" };
-        format!("/{root}/{}/namespaces/{}/{}", self.api_version, utf8_percent_encode(namespace, ENCODED), self.plural)
+        format!("{}/namespaces/{}/{}", self.root(), utf8_percent_encode(namespace, ENCODED), self.plural)
+    }
+
+    pub fn within(self, scope: &Scope) -> String {
+        scope
+            .namespace()
+            .map_or_else(|| format!("{}/{}", self.root(), self.plural), |namespace| self.collection(namespace))
     }
 
     pub fn object(self, namespace: &str, name: &str) -> String {
         format!("{}/{}", self.collection(namespace), utf8_percent_encode(name, ENCODED))
     }
+}
 
-    /// The collection, narrowed to one name, for watching a single object.
-    pub fn only(self, namespace: &str, name: &str) -> String {
-        with_query(&self.collection(namespace), "fieldSelector", &format!("metadata.name={name}"))
+/// As RBAC and kubectl name it: `pods`, `leases.coordination.k8s.io`.
+impl std::fmt::Display for Resource {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        if self.group().is_empty() { f.write_str(self.plural) } else { write!(f, "{}.{}", self.plural, self.group()) }
     }
 }
 

@@ -4,25 +4,32 @@
 //! for five minutes. Here the API server is asked to end each watch after 30 s; one that runs over has stalled.
 
 use std::{
-    sync::{Arc, Mutex},
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::Duration,
 };
 
 use http_body_util::BodyExt;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
-use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use super::{
     client::{Client, Error},
+    discovery,
+    feed::{Feed, Health},
+    objects::Object,
     paths::with_query,
 };
-use crate::process::{Process, lock};
+use crate::process::Process;
 
 const WATCH_LENGTH: Duration = Duration::from_secs(30);
 const STALLED_AFTER: Duration = Duration::from_secs(36);
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
+/// How often an optional resource is looked for. Nothing that we may watch announces a CRD or a permission.
+const LOOK_FOR_ABSENT: Duration = Duration::from_secs(30);
+const LOOK_FOR_FORBIDDEN: Duration = Duration::from_mins(1);
 
 #[derive(Clone)]
 pub enum Update<T> {
@@ -32,19 +39,22 @@ pub enum Update<T> {
     Delete(T),
 }
 
-/// Whether what a watch has delivered is current.
-#[derive(Debug, Default)]
-pub struct Liveness {
-    until: Mutex<Option<Instant>>,
-}
-
-impl Liveness {
-    pub fn is_live(&self) -> bool {
-        lock(&self.until).is_some_and(|until| Instant::now() < until)
+impl<T> Update<T> {
+    pub fn apply_to<K: Ord>(self, map: &mut BTreeMap<K, T>, key: impl Fn(&T) -> K) {
+        match self {
+            Self::Replace(items) => *map = items.into_iter().map(|item| (key(&item), item)).collect(),
+            Self::Apply(item) => drop(map.insert(key(&item), item)),
+            Self::Delete(item) => drop(map.remove(&key(&item))),
+        }
     }
 
-    pub fn set(&self, until: Option<Instant>) {
-        *lock(&self.until) = until;
+    /// What a watch on one name now shows.
+    pub fn into_single(self) -> Option<T> {
+        match self {
+            Self::Replace(mut items) => items.pop(),
+            Self::Apply(item) => Some(item),
+            Self::Delete(_) => None,
+        }
     }
 }
 
@@ -70,54 +80,105 @@ struct Version {
     resource_version: String,
 }
 
-struct Watch<W, T, S> {
+struct Watch<W, T> {
     process: Arc<Process>,
     client: Client,
-    path: String,
-    convert: fn(W) -> T,
-    sink: S,
-    liveness: Arc<Liveness>,
+    feed: Arc<Feed>,
+    convert: Box<dyn Fn(W) -> T + Send + Sync>,
+    sink: Sink<T>,
+    /// Those that the sink has heard of, and must be told are empty if a list does not have them.
+    namespaces: BTreeSet<String>,
 }
 
-/// Feeds `sink` for as long as the process runs. Objects are converted one by one, so no list is held in full size.
-pub fn start<W, T>(
+type Sink<T> = Box<dyn FnMut(&str, Update<T>) + Send>;
+
+/// Feeds `sink`, namespace by namespace, for as long as the process runs.
+///
+/// Objects are converted one by one, so no list is held in full size.
+pub fn start<W: Object + DeserializeOwned + Send + 'static, T: Send + 'static>(
     process: &Arc<Process>,
     client: &Client,
-    path: String,
-    convert: fn(W) -> T,
-    sink: impl FnMut(Update<T>) + Send + 'static,
-) -> Arc<Liveness>
-where
-    W: DeserializeOwned + Send + 'static,
-    T: Send + 'static,
-{
-    let liveness = Arc::new(Liveness::default());
-    // Never rate limited: a cache that waits its turn is a stale one.
-    let client = client.urgent(WATCH_LENGTH);
-    process.spawn(Watch { process: process.clone(), client, path, convert, sink, liveness: liveness.clone() }.run());
-    liveness
+    feed: Feed,
+    convert: impl Fn(W) -> T + Send + Sync + 'static,
+    sink: impl FnMut(&str, Update<T>) + Send + 'static,
+) -> Arc<Feed> {
+    let feed = Arc::new(feed);
+    let watch = Watch {
+        process: process.clone(),
+        // Never rate limited: a cache that waits its turn is a stale one.
+        client: client.urgent(WATCH_LENGTH),
+        feed: feed.clone(),
+        convert: Box::new(convert),
+        sink: Box::new(sink),
+        namespaces: BTreeSet::new(),
+    };
+    process.spawn(watch.run());
+    feed
 }
 
-impl<W: DeserializeOwned, T, S: FnMut(Update<T>)> Watch<W, T, S> {
+impl<W: Object + DeserializeOwned, T> Watch<W, T> {
     async fn run(mut self) {
-        let mut backoff = FIRST_BACKOFF;
+        let (mut backoff, feed) = (FIRST_BACKOFF, self.feed.clone());
         loop {
             let started = Instant::now();
             let Err(error) = self.list_and_watch().await;
-            self.liveness.set(None);
-            self.process.announce_change();
-            if error.code() != Some(410) {
-                tracing::warn!(path = self.path, %error, "watch failed; listing again");
+            let before = feed.health();
+            let (health, pause) = match (feed.needed_for, error.code()) {
+                (Some(_), Some(404)) => (Health::Absent, LOOK_FOR_ABSENT),
+                (Some(_), Some(403)) => (Health::Forbidden, LOOK_FOR_FORBIDDEN),
+                // An outage is no news of a resource that we do without.
+                _ if matches!(before, Health::Absent | Health::Forbidden) => (before, LONGEST_BACKOFF),
+                _ => (Health::Doubted, Duration::ZERO),
+            };
+            let (resource, feature) = (feed.resource.to_string(), feed.needed_for);
+            match health {
+                Health::Doubted if error.code() != Some(410) => {
+                    tracing::warn!(resource, %error, "watch failed; listing again");
+                }
+                Health::Absent if before != health => {
+                    tracing::info!(resource, feature, "not installed; the feature is off until it is");
+                }
+                Health::Forbidden if before != health => {
+                    tracing::warn!(
+                        missing = format!("list, watch on {resource}"),
+                        feature,
+                        "not permitted; the feature is off until it is"
+                    );
+                }
+                _ => {}
             }
-            backoff = if started.elapsed() > WATCH_LENGTH { FIRST_BACKOFF } else { (backoff * 2).min(LONGEST_BACKOFF) };
+            if health != Health::Doubted && health != before {
+                self.replace(BTreeMap::new());
+            }
+            self.set_health(health, started);
+            backoff = if started.elapsed() > WATCH_LENGTH || health != Health::Doubted {
+                FIRST_BACKOFF
+            } else {
+                (backoff * 2).min(LONGEST_BACKOFF)
+            };
+            let wanted = feed.wanted.notified();
             sleep(backoff).await;
+            let _ = timeout(pause, wanted).await;
+        }
+    }
+
+    fn set_health(&self, health: Health, until: Instant) {
+        let before = self.feed.health();
+        self.feed.set_health(health, until);
+        if before != health {
+            self.process.announce_change();
         }
     }
 
     async fn list_and_watch(&mut self) -> Result<std::convert::Infallible, Error> {
-        let (mut items, convert) = (Vec::new(), self.convert);
-        let mut version = self.client.list(&self.path, |item| items.push(convert(item))).await?;
-        (self.sink)(Update::Replace(items));
+        let is_custom = self.feed.resource.is_custom();
+        if is_custom && !discovery::is_served(&self.client, self.feed.resource).await? {
+            return Err(Error::Status { code: 404, message: "it is not served".into() });
+        }
+        let (mut items, convert) = (BTreeMap::<String, Vec<T>>::new(), &self.convert);
+        let keep = |item: W| items.entry(item.namespace().to_owned()).or_default().push(convert(item));
+        let mut version = self.client.list(&self.feed.path(), keep).await?;
+        self.replace(items);
         loop {
             let started = Instant::now();
             let stalled = |_| Error::Unanswered("the watch has stalled".into());
@@ -127,12 +188,21 @@ impl<W: DeserializeOwned, T, S: FnMut(Update<T>)> Watch<W, T, S> {
         }
     }
 
+    fn replace(&mut self, mut items: BTreeMap<String, Vec<T>>) {
+        let known = std::mem::replace(&mut self.namespaces, items.keys().cloned().collect());
+        for namespace in known.into_iter().chain(self.feed.scope.namespace().map(str::to_owned)) {
+            items.entry(namespace).or_default();
+        }
+        for (namespace, items) in items {
+            (self.sink)(&namespace, Update::Replace(items));
+        }
+    }
+
     async fn watch(&mut self, version: &mut String, started: Instant) -> Result<(), Error> {
-        let path = with_query(&self.path, "resourceVersion", version);
+        let path = with_query(&self.feed.path(), "resourceVersion", version);
         let path = with_query(&path, "timeoutSeconds", &WATCH_LENGTH.as_secs().to_string());
         let mut body = self.client.stream(&format!("{path}&watch=true&allowWatchBookmarks=true")).await?;
-        self.liveness.set(Some(started + STALLED_AFTER));
-        self.process.announce_change();
+        self.set_health(Health::Live, started + STALLED_AFTER);
         let mut line = Vec::new();
         while let Some(frame) = body.frame().await {
             let data = frame.map_err(|error| Error::transport(&error))?.into_data().unwrap_or_default();
@@ -156,7 +226,10 @@ impl<W: DeserializeOwned, T, S: FnMut(Update<T>)> Watch<W, T, S> {
             "BOOKMARK" => return Ok(header.metadata.resource_version),
             _ => return Err(Error::Status { code: header.code, message: header.message }),
         };
-        (self.sink)(update((self.convert)(serde_json::from_str(event.object.get())?)));
+        let object: W = serde_json::from_str(event.object.get())?;
+        let namespace = object.namespace().to_owned();
+        (self.sink)(&namespace, update((self.convert)(object)));
+        self.namespaces.insert(namespace);
         Ok(header.metadata.resource_version)
     }
 }

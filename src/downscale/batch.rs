@@ -7,11 +7,7 @@ use tokio::time::{Instant, sleep};
 
 use super::driver::{Driver, Error};
 use crate::{
-    model::{
-        call::{Call, Reply},
-        labels::Labels,
-        ledger::Entry,
-    },
+    model::{call::Reply, labels::Labels, ledger::Entry},
     policy::calls::{self, Batch, Target},
 };
 
@@ -65,24 +61,9 @@ impl Driver {
     }
 
     async fn call_one(&self, entry: &Entry, target: &Target) -> Reply {
-        let (parts, endpoint, pod) = (&self.downscaler.parts, &entry.endpoint, &target.pod);
-        let domain = self.downscaler.domain(&self.journal.namespace);
-        let reply = match (pod.ip, endpoint.port.on(pod)) {
-            (None, _) => Reply::Unreachable("the pod has no address".into()),
-            (_, None) => Reply::NotSent(format!("the pod has no container port named {}", endpoint.port)),
-            (Some(ip), Some(port)) => {
-                let call = Call {
-                    method: target.method,
-                    https: endpoint.https,
-                    host: format!("{}:{port}", endpoint.host(pod, domain)),
-                    ip,
-                    port,
-                    path: endpoint.path.clone(),
-                    namespace: self.journal.namespace.clone(),
-                };
-                parts.pods.call(&call, parts.journals.timing.call_timeout).await
-            }
-        };
+        let (namespace, pod) = (&self.journal.namespace, &target.pod);
+        let reply = self.downscaler.call_pod(namespace, &entry.endpoint, pod, target.method).await;
+        let domain = self.downscaler.domain(namespace);
         if !matches!(reply, Reply::Answered { status: 200..=299, .. }) {
             tracing::info!(pod = pod.name, result = calls::describe(entry, target, &reply, domain), "pod call failed");
         }

@@ -11,7 +11,9 @@ use super::{Change, Downscaler, report::Subject};
 use crate::{
     cluster::{
         client,
+        feed::Health,
         journal::{self, Journal},
+        paths::Resource,
     },
     model::{
         Timestamp,
@@ -95,7 +97,7 @@ impl Driver {
             }
             let set = cache.set(&self.journal.namespace, &self.key);
             let pods = cache.pods(&self.journal.namespace, &self.key, entry.pods.keys().copied());
-            let hint = cache.doubt().is_none().then(|| self.next(&entry, set.as_deref(), &pods));
+            let hint = self.trusts_cache().then(|| self.next(&entry, set.as_deref(), &pods));
             let wait = if let Some(Step::Wait(wait)) = hint {
                 wait
             } else {
@@ -116,6 +118,12 @@ impl Driver {
         }
     }
 
+    fn trusts_cache(&self) -> bool {
+        let (cache, namespace) = (&self.downscaler.parts.cache, &self.journal.namespace);
+        cache.trust(namespace).is_ok()
+            && cache.feed(namespace, Resource::of(self.key.kind)).is_none_or(|feed| feed.health() == Health::Live)
+    }
+
     fn next(&self, entry: &Entry, set: Option<&Workload>, pods: &Pods) -> Step {
         let parts = &self.downscaler.parts;
         let now = self.journal.view().now(&parts.process);
@@ -131,6 +139,10 @@ impl Driver {
         };
         let selector = set.as_ref().map(|set| &set.selector);
         let pods = api.pods(namespace, &self.key, selector, &entry.pods.keys().copied().collect()).await?;
+        let pods = match &set {
+            Some(set) => self.downscaler.parts.cache.locate(set, pods),
+            None => pods,
+        };
         match (self.next(entry, set.as_deref(), &pods), &set) {
             (Step::Advance, _) => self.advance(entry, set, pods).await?,
             (Step::Call(targets), _) => self.call(entry, selector, targets).await?,
@@ -159,7 +171,8 @@ impl Driver {
             Ok(()) => {}
             // The scale-down may have won. The next step reads the set again.
             Err(error) if error.is_conflict() => return Ok(()),
-            Err(error) if error.is_denial() && outlived => {
+            // Permissions, a policy, or a webhook that is down.
+            Err(error) if error.code().is_some() && outlived => {
                 let current = parts.api.workload(&set.namespace, &set.key).await?;
                 if current.is_none_or(|current| current.generation != set.generation) {
                     return Ok(());

@@ -5,6 +5,7 @@
 
 mod batch;
 mod driver;
+mod reach;
 pub mod report;
 mod request;
 #[cfg(test)]
@@ -12,7 +13,10 @@ pub mod simulation;
 
 use std::{
     collections::BTreeSet,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -25,6 +29,7 @@ use crate::{
         journal::{self, Journal, Journals},
     },
     model::{
+        call::Addressing,
         endpoint::Domain,
         ledger::{Entry, Happening, Ledger, Now},
         workload::Key,
@@ -43,6 +48,7 @@ pub struct Parts {
     pub api: Arc<dyn Api>,
     pub pods: Arc<dyn Caller>,
     pub reporter: Arc<dyn Reporter>,
+    pub addressing: Addressing,
     pub cluster_domain: String,
     /// The name of the ConfigMap that takes the place of the `last-downscale` annotation.
     pub zone_tracker: Option<String>,
@@ -56,16 +62,17 @@ pub struct Downscaler {
     spare_journals: Arc<Journals>,
     /// The entries that have a driver here: by namespace, durability of the journal, and set.
     driven: Mutex<BTreeSet<(String, bool, Key)>>,
+    stopping: AtomicBool,
 }
 
 impl Downscaler {
     pub fn new(parts: Parts) -> Arc<Self> {
         let spare_journals = Journals::new(parts.process.clone(), parts.journals.timing);
         spare_journals.keep_in_memory();
-        Arc::new(Self { parts, spare_journals, driven: Mutex::default() })
+        Arc::new(Self { parts, spare_journals, driven: Mutex::default(), stopping: AtomicBool::new(false) })
     }
 
-    fn domain<'a>(&'a self, namespace: &'a str) -> Domain<'a> {
+    pub fn domain<'a>(&'a self, namespace: &'a str) -> Domain<'a> {
         Domain { namespace, cluster: &self.parts.cluster_domain }
     }
 
@@ -122,9 +129,18 @@ impl Downscaler {
     }
 
     /// Before the process ends, undoes the scale-downs that no successor would learn of.
-    pub async fn wind_down(self: &Arc<Self>) {
+    ///
+    /// Those under way get `patience` to finish. The webhooks must still be served: the fence may have to pass them.
+    pub async fn wind_down(self: &Arc<Self>, patience: Duration) {
+        self.stopping.store(true, Ordering::Relaxed);
         let journals = self.parts.journals.all().into_iter().chain(self.spare_journals.all());
         let journals: Vec<_> = journals.filter(|journal| !journal.durable).collect();
+        let is_busy = |journal: &Arc<Journal>| {
+            journal.view().ledger.scale_downs.values().any(|it| it.is_open() && it.deferred.is_none())
+        };
+        let _ =
+            tokio::time::timeout(patience, self.parts.process.until(|| (!journals.iter().any(is_busy)).then_some(())))
+                .await;
         for journal in &journals {
             for (key, entry) in &journal.view().ledger.scale_downs {
                 // Memory cannot fail to be written.

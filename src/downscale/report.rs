@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use crate::{
-    cluster::events::{Event, Recorder},
+    cluster::{
+        cache::Cache,
+        events::{Event, Recorder},
+    },
     model::{
         ledger::{Asker, Entry, Happening},
         names::first_few,
@@ -40,6 +43,7 @@ pub trait Reporter: Send + Sync {
 pub struct Announcer {
     pub metrics: Arc<Metrics>,
     pub events: Recorder,
+    pub cache: Arc<Cache>,
 }
 
 impl Reporter for Announcer {
@@ -47,7 +51,9 @@ impl Reporter for Announcer {
         let Subject { namespace, key, asker: Asker { uid, user }, .. } = subject;
         let _span = tracing::info_span!(parent: None, "downscale", namespace, set = key.name, uid, user).entered();
         log(key, happening);
-        let (label, reason, warning, message) = describe(key, happening);
+        let (label, reason, warning, message) = describe(happening, |ordinals| {
+            first_few(ordinals.iter().map(|n| self.cache.describe_pod(namespace, key, *n)))
+        });
         self.metrics.happening(label);
         let (namespace, set, uid) = (namespace.clone(), key.clone(), subject.uid.clone());
         self.events.record(Event { namespace, set, uid, warning, reason, message });
@@ -70,6 +76,7 @@ fn log(key: &Key, happening: &Happening) {
                 tracing::info!(pod = key.pod(*ordinal), "preparation undone");
             }
         }
+        Happening::Skipped(ordinals) => tracing::warn!(pods = names(key, ordinals), "pods go unprepared"),
         // The webhook logs every refusal as it answers.
         Happening::Refused(_) => {}
         Happening::Deferred(replicas) => tracing::info!(replicas, "downscale deferred"),
@@ -86,10 +93,13 @@ fn log(key: &Key, happening: &Happening) {
 }
 
 /// The metric's label, the Event's reason, whether that is a warning, and its message.
-fn describe(key: &Key, happening: &Happening) -> (&'static str, &'static str, bool, String) {
+fn describe(happening: &Happening, names: impl Fn(&[Ordinal]) -> String) -> (&'static str, &'static str, bool, String) {
     match happening {
         Happening::Prepared(pods) => {
-            ("prepared", "DownscalePrepared", false, format!("Prepared for shutdown: {}", names(key, pods)))
+            ("prepared", "DownscalePrepared", false, format!("Prepared for shutdown: {}", names(pods)))
+        }
+        Happening::Skipped(pods) => {
+            ("skipped", "DownscaleSkipped", true, format!("Going unprepared, by the override: {}", names(pods)))
         }
         Happening::Refused(why) => ("refused", "DownscaleRefused", true, format!("Not allowed because {why}")),
         Happening::Abandoned(why) => ("abandoned", "DownscaleRefused", true, format!("Given up because {why}")),
@@ -100,21 +110,17 @@ fn describe(key: &Key, happening: &Happening) -> (&'static str, &'static str, bo
             ("waiting", "DownscaleWaiting", false, format!("The count is not lowered yet because {why}"))
         }
         Happening::Committed(pods) => {
-            ("committed", "DownscaleCommitted", false, format!("No longer wanted: {}", names(key, pods)))
+            ("committed", "DownscaleCommitted", false, format!("No longer wanted: {}", names(pods)))
         }
         Happening::Stalled(pods) => {
-            let message = format!(
-                "No longer wanted, but not being deleted: {}. Look for unready pods in the set",
-                names(key, pods)
-            );
+            let message =
+                format!("No longer wanted, but not being deleted: {}. Look for unready pods in the set", names(pods));
             ("stalled", "DownscaleStalled", true, message)
         }
-        Happening::Undone(pods) => {
-            ("undone", "DownscaleUndone", false, format!("No longer prepared: {}", names(key, pods)))
-        }
+        Happening::Undone(pods) => ("undone", "DownscaleUndone", false, format!("No longer prepared: {}", names(pods))),
         Happening::CannotUndo(ordinal, why) => {
             let message =
-                format!("{} may still be prepared for shutdown, and must be reset by hand: {why}", key.pod(*ordinal));
+                format!("{} may still be prepared for shutdown, and must be reset by hand: {why}", names(&[*ordinal]));
             ("cannot-undo", "DownscaleCannotUndo", true, message)
         }
     }

@@ -1,18 +1,21 @@
 //! A request's part of the transaction: check, read, join the entry, and wait until it can be admitted.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering};
 
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{Downscaler, report::Subject};
 use crate::{
-    cluster::journal::Journal,
+    cluster::{
+        journal::Journal,
+        paths::{Resource, SLICES},
+    },
     model::{
         Timestamp,
         ledger::{Asker, Happening, Ledger},
         names::{first_few, first_few_of},
-        ordinals::Shape,
-        settings::UNREACHABLE,
+        ordinals::{Ordinal, Ordinals, Shape},
+        settings::{Invalid, SCHEME, UNREACHABLE},
         workload::{Key, Workload},
     },
     policy::{
@@ -20,6 +23,7 @@ use crate::{
         checks::{self, Terms, Tracked},
         departure::Departure,
         refusal::Refusal,
+        start,
     },
 };
 
@@ -41,6 +45,8 @@ pub struct Change {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Allowed {
     pub warnings: Vec<String>,
+    /// What a deferred update must carry in `stepdown.dev/deferred`.
+    pub receipt: Option<String>,
 }
 
 impl Downscaler {
@@ -83,30 +89,43 @@ impl Downscaler {
         let mut warnings = self.spelling_warnings(set);
         let journal = self.journal_for(change, &terms, &mut warnings)?;
         if self.repeats_deferral(&journal, change).await? {
-            return Ok(Allowed { warnings });
+            return Ok(Allowed { warnings, receipt: None });
         }
         if change.dry_run {
             warnings.extend(self.rehearse(&journal, change, &terms).await?);
-            return Ok(Allowed { warnings });
+            return Ok(Allowed { warnings, receipt: None });
+        }
+        if !journal.durable && self.stopping.load(Ordering::Relaxed) {
+            return Err(Refusal::Stopping);
         }
         let mut joined = None;
         loop {
             let ask = Ask { joined, ..self.gather(&journal, change, &terms).await? };
+            if ask.departure.ordinals.is_empty() {
+                // Only the start moved, and Kruise ignores it.
+                return Ok(Allowed { warnings, receipt: None });
+            }
             let progress = self.submit(&journal, ask).await;
             // Also after a refusal: the entry may need a driver before this request can get any further.
             self.drive(&journal, &set.key);
             let waiting = match progress? {
                 Progress::Waiting(waiting) => waiting,
-                Progress::Deferred => return Ok(Allowed { warnings }),
+                Progress::Deferred(receipt) => return Ok(Allowed { warnings, receipt }),
                 Progress::Admitted { skipped } => {
                     warnings.extend(skip_warning(&set.key, skipped));
-                    return Ok(Allowed { warnings });
+                    return Ok(Allowed { warnings, receipt: None });
                 }
             };
             let answered =
                 self.parts.process.until(|| match admit::still_waiting(&journal.view().ledger, &set.key, &waiting) {
                     Ok(unanswered) if !unanswered.is_empty() => {
-                        *late = Refusal::Draining { pods: first_few(unanswered.into_iter().map(|n| set.key.pod(n))) };
+                        *late = Refusal::Draining {
+                            pods: first_few(
+                                unanswered
+                                    .into_iter()
+                                    .map(|n| self.parts.cache.describe_pod(&set.namespace, &set.key, n)),
+                            ),
+                        };
                         None
                     }
                     over => Some(over),
@@ -118,7 +137,7 @@ impl Downscaler {
     }
 
     async fn repeats_deferral(&self, journal: &Journal, change: &Change) -> Result<bool, Refusal> {
-        let (Purpose::Defer(to), set) = (change.purpose, change.set.clone()) else { return Ok(false) };
+        let (Purpose::Defer { to, .. }, set) = (change.purpose, change.set.clone()) else { return Ok(false) };
         if change.dry_run {
             return Ok(admit::repeats_deferral(&journal.view().ledger, &set, to));
         }
@@ -143,11 +162,21 @@ impl Downscaler {
     /// Reads what a decision needs. What the caches alone can refuse is refused before any call.
     pub(super) async fn gather(&self, journal: &Journal, change: &Change, terms: &Terms) -> Result<Ask, Refusal> {
         let (set, api) = (&change.set, &self.parts.api);
-        if let Some(watch) = self.parts.cache.doubt() {
-            return Err(Refusal::CacheUntrusted(watch));
-        }
+        let cache = &self.parts.cache;
+        cache.trust(&set.namespace)?;
+        cache.require(&set.namespace, Resource::of(set.key.kind))?;
+        cache.require(&set.namespace, SLICES)?;
         let (view, peers) = (journal.view(), self.parts.cache.peers(set));
         checks::group(set, &peers, &Tracked::new(), &view.ledger, &view.now(&self.parts.process))?;
+        let confirmations = peers.iter().map(|peer| async move {
+            let live = api.workload(&set.namespace, &peer.set.key).await;
+            checks::confirm(
+                peer,
+                live.map_err(|error| Refusal::unreadable(format!("statefulset {}", peer.set.key.name), error))?
+                    .as_ref(),
+            )
+        });
+        futures::future::try_join_all(confirmations).await?;
         let tracked = match self.parts.zone_tracker.as_ref().filter(|_| !peers.is_empty()) {
             Some(name) => {
                 let read = api.tracked(&set.namespace, name).await;
@@ -155,32 +184,50 @@ impl Downscaler {
             }
             None => Tracked::new(),
         };
-        let ordinals = set.shape.departing(&change.shape);
-        let pods = api.pods(&set.namespace, &set.key, Some(&set.selector), &ordinals).await;
-        let pods = pods.map_err(|error| Refusal::unreadable("the departing pods", error))?;
-        let mut departure = Departure::new(set, ordinals, pods);
+        let (mut departure, ignores_start) = self.survey(change).await?;
         if departure.needs_claims(set) {
             match api.bound_claims(&set.namespace).await {
                 Ok(claims) => departure.note_bound_claims(set, &claims),
                 // The override lets such ordinals go whatever their claims. All that is lost is their names in the warning.
                 Err(error) if terms.skip_unreachable && error.is_denial() => {}
+                Err(error) if error.is_denial() => return Err(Refusal::ClaimsHidden),
                 Err(error) => {
                     return Err(Refusal::unreadable("the volume claims of ordinals with no running pod", error));
                 }
             }
         }
-        departure.check(set, terms)?;
+        departure.check(set, terms, change.purpose == Purpose::Block)?;
+        if terms.endpoint.https && !self.parts.pods.speaks_tls() {
+            return Err(Invalid::value(SCHEME, "https", "stepdown was started without -pods.tls.ca-file").into());
+        }
         let Change { purpose, asker, carried_stamp, .. } = change.clone();
         Ok(Ask {
             set: set.clone(),
             terms: terms.clone(),
             departure,
+            ignores_start,
             tracked,
             purpose,
             asker,
             carried_stamp,
             joined: None,
         })
+    }
+
+    /// Reads the departing pods live. Also says whether Kruise ignores `ordinals.start`, where that matters.
+    async fn survey(&self, Change { set, shape, .. }: &Change) -> Result<(Departure, Option<bool>), Refusal> {
+        let in_question = start::is_in_question(set, shape);
+        let to_read =
+            if in_question { Ordinals::from_ranges(Some(0..Ordinal::MAX)) } else { set.shape.departing(shape) };
+        let pods = self.parts.api.pods(&set.namespace, &set.key, Some(&set.selector), &to_read).await;
+        let pods = pods.map_err(|error| Refusal::unreadable("the departing pods", error))?;
+        let ignores_start = in_question.then(|| start::is_ignored(set, shape, &pods)).transpose()?;
+        let ordinals = if ignores_start == Some(true) {
+            set.shape.without_start().departing(&shape.without_start())
+        } else {
+            set.shape.departing(shape)
+        };
+        Ok((Departure::new(set, ordinals, self.parts.cache.locate(set, pods)), ignores_start))
     }
 
     pub(super) async fn submit(&self, journal: &Journal, ask: Ask) -> Result<Progress, Refusal> {

@@ -16,7 +16,7 @@ pub enum Method {
 pub struct Call {
     pub method: Method,
     pub https: bool,
-    /// The pod's DNS name, with or without `:port`. It gives the Host header and the TLS name, and is never resolved.
+    /// The pod's DNS name, for the Host header and TLS.
     pub host: String,
     /// Where the connection goes.
     pub ip: IpAddr,
@@ -25,13 +25,6 @@ pub struct Call {
     pub path: String,
     /// Sent as `X-Cluster`.
     pub namespace: String,
-}
-
-impl Call {
-    /// The host without its port.
-    pub fn dns_name(&self) -> &str {
-        self.host.split_once(':').map_or(&self.host, |(name, _)| name)
-    }
 }
 
 /// How a call ended. The failures differ in whether the pod may have acted on the request.
@@ -45,4 +38,12 @@ pub enum Reply {
     NotSent(String),
     /// The request may have been delivered.
     Unanswered(String),
+}
+
+/// How a pod's address is found. Its name in the URL is the same in every case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Addressing {
+    PodIp,
+    Dns,
+    EndpointSlice,
 }

@@ -27,7 +27,7 @@ pub fn set(name: &str, replicas: u32) -> Workload {
         shape: Shape { replicas, ..Shape::default() },
         service_name: "headless".into(),
         settings: settings(&[(PREPARE, "true"), (GROUP, "db")], &[(PORT, "80"), (PATH, "prepare")]),
-        status: Status { observed_generation: Some(1), replicas, updated_replicas: replicas },
+        status: Status { observed_generation: Some(1), replicas, ready_replicas: replicas, updated_replicas: replicas },
         ..Workload::default()
     }
 }

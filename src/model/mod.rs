@@ -10,8 +10,11 @@ pub mod ledger;
 pub mod names;
 pub mod ordinals;
 pub mod pod;
+pub mod scope;
 pub mod settings;
+pub mod slice;
 pub mod text;
+pub mod version;
 pub mod workload;
 
 pub use k8s_openapi::jiff::Timestamp;

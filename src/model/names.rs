@@ -12,6 +12,16 @@ pub fn is_dns_name(name: &str) -> bool {
     name.len() <= 253 && name.split('.').all(is_dns_label)
 }
 
+/// ` (zone a)`, or nothing, to follow a name.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct InZone(pub Option<String>);
+
+impl std::fmt::Display for InZone {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.as_ref().map_or(Ok(()), |zone| write!(f, " (zone {})", super::text::excerpt(zone, 63)))
+    }
+}
+
 /// `a, b, c, d, e and 7 more`.
 pub fn first_few<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> String {
     first_few_of(names, SPELT_OUT, ", ")

@@ -95,6 +95,11 @@ impl Shape {
         self.wanted().without(&new.wanted())
     }
 
+    /// The shape as Kruise reads it while its feature gate for `ordinals.start` is off.
+    pub fn without_start(&self) -> Self {
+        Self { start: 0, ..self.clone() }
+    }
+
     pub fn with_replicas(&self, replicas: u32) -> Self {
         Self { replicas, ..self.clone() }
     }

@@ -26,6 +26,8 @@ pub struct Pod {
     pub terminating: bool,
     /// Summed over its containers.
     pub restarts: u32,
+    /// Filled in only when the pod is located for a call or a list.
+    pub zone: Option<String>,
 }
 
 /// One life of one pod at one address: an answer counts only for the incarnation that gave it.
@@ -44,6 +46,10 @@ impl Pod {
             .fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3));
         // 53 bits survive tools that read JSON numbers as doubles.
         Incarnation(digest & ((1 << 53) - 1))
+    }
+
+    pub fn labelled_zone(&self) -> Option<&str> {
+        self.labels.get("topology.kubernetes.io/zone").filter(|zone| !zone.is_empty())
     }
 
     /// Whether the set with this uid controls the pod, or will adopt it: an orphan may hold the set's data.

@@ -23,6 +23,11 @@ pub const SCHEME: &str = "stepdown.dev/prepare-downscale-scheme";
 pub const UNREACHABLE: &str = "stepdown.dev/unreachable-pods";
 pub const MODE: &str = "stepdown.dev/downscale-mode";
 pub const DRAIN_TIMEOUT: &str = "stepdown.dev/drain-timeout";
+pub const KRUISE_START: &str = "stepdown.dev/kruise-start-ordinal";
+pub const MEMBERS: &str = "stepdown.dev/members-configmap";
+pub const MEMBERS_PORT: &str = "stepdown.dev/members-port";
+/// Written within a deferred update, to show that it was stored.
+pub const RECEIPT: &str = "stepdown.dev/deferred";
 /// Written to move a set's resourceVersion. Its value means nothing.
 pub const FENCE: &str = "stepdown.dev/fence";
 
@@ -59,7 +64,16 @@ impl Settings {
     }
 
     pub fn group(&self) -> Option<&str> {
-        self.labels.get(GROUP).filter(|group| !group.is_empty())
+        // An annotation can be of any length, and the ledger holds the group.
+        self.raw(GROUP).and_then(|group| group.get(..group.floor_char_boundary(63)))
+    }
+
+    pub fn zone(&self) -> Option<&str> {
+        self.label("zone")
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.raw(key).is_some()
     }
 
     pub fn no_downscale(&self) -> Result<bool, Invalid> {
@@ -105,7 +119,7 @@ impl Settings {
 
     /// A warning if `key` takes effect here although rollout-operator would ignore it as it is written.
     pub fn spelling_warning(&self, key: &'static str) -> Option<String> {
-        let is_switch = key != MIN_TIME;
+        let is_switch = [NO_DOWNSCALE, PREPARE].contains(&key);
         let value = self.raw(key).filter(|_| !is_switch || self.switch(key) == Ok(true))?;
         if self.label(key).is_none() {
             return Some(format!("{key} is an annotation; it is honoured, but rollout-operator reads only the label"));
@@ -121,7 +135,7 @@ impl Settings {
     /// Labels and annotations are easily mixed up, so both are read. Where both are set, the documented one wins.
     fn raw(&self, key: &str) -> Option<&str> {
         let annotation = self.annotations.get(key).map(|value| value.trim()).filter(|value| !value.is_empty());
-        if [NO_DOWNSCALE, PREPARE, MIN_TIME].contains(&key) {
+        if [GROUP, NO_DOWNSCALE, PREPARE, MIN_TIME].contains(&key) {
             self.label(key).or(annotation)
         } else {
             annotation.or_else(|| self.label(key))
@@ -181,6 +195,12 @@ mod tests {
         let settings = settings(&[], &[(MIN_TIME, " 1.5h ")]);
         assert_eq!(settings.min_time(), Ok(Some(Duration::from_mins(90))));
         assert!(settings.spelling_warning(MIN_TIME).unwrap().contains(MIN_TIME));
+    }
+
+    #[test]
+    fn a_group_in_an_annotation_works_with_a_warning() {
+        let settings = settings(&[], &[(GROUP, "db")]);
+        assert_eq!((settings.group(), settings.spelling_warning(GROUP).is_some()), (Some("db"), true));
     }
 
     #[test]

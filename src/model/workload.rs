@@ -14,12 +14,14 @@ use super::{
 pub enum Kind {
     #[default]
     StatefulSet,
+    /// OpenKruise's.
+    AdvancedStatefulSet,
     Deployment,
     ReplicaSet,
 }
 
 impl Kind {
-    const ALL: [Self; 3] = [Self::StatefulSet, Self::Deployment, Self::ReplicaSet];
+    const ALL: [Self; 4] = [Self::StatefulSet, Self::AdvancedStatefulSet, Self::Deployment, Self::ReplicaSet];
 
     pub fn of_resource(group: &str, resource: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|kind| kind.group() == group && kind.resource() == resource)
@@ -28,6 +30,7 @@ impl Kind {
     pub fn api_version(self) -> &'static str {
         match self {
             Self::StatefulSet | Self::Deployment | Self::ReplicaSet => "apps/v1",
+            Self::AdvancedStatefulSet => "apps.kruise.io/v1beta1",
         }
     }
 
@@ -37,7 +40,7 @@ impl Kind {
 
     pub fn resource(self) -> &'static str {
         match self {
-            Self::StatefulSet => "statefulsets",
+            Self::StatefulSet | Self::AdvancedStatefulSet => "statefulsets",
             Self::Deployment => "deployments",
             Self::ReplicaSet => "replicasets",
         }
@@ -45,7 +48,7 @@ impl Kind {
 
     pub fn name(self) -> &'static str {
         match self {
-            Self::StatefulSet => "StatefulSet",
+            Self::StatefulSet | Self::AdvancedStatefulSet => "StatefulSet",
             Self::Deployment => "Deployment",
             Self::ReplicaSet => "ReplicaSet",
         }
@@ -53,7 +56,7 @@ impl Kind {
 
     /// Whether its pods have ordinals and addresses of their own, so that they can be prepared.
     pub fn is_stateful(self) -> bool {
-        self == Self::StatefulSet
+        matches!(self, Self::StatefulSet | Self::AdvancedStatefulSet)
     }
 }
 
@@ -117,6 +120,7 @@ pub struct Workload {
 pub struct Status {
     pub observed_generation: Option<i64>,
     pub replicas: u32,
+    pub ready_replicas: u32,
     pub updated_replicas: u32,
 }
 

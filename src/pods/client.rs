@@ -57,16 +57,25 @@ impl Client {
         let tls = options.ca_file.as_ref().map(|ca| tls::client_config(ca, identity)).transpose().map_err(Error)?;
         Ok(Self { tls: tls.map(TlsConnector::from), metrics })
     }
+}
+
+#[async_trait::async_trait]
+impl super::Caller for Client {
+    fn speaks_tls(&self) -> bool {
+        self.tls.is_some()
+    }
 
     /// Ends within `timeout`. No task is spawned, so dropping the future closes the connection.
-    pub async fn call(&self, call: &Call, timeout: Duration) -> Reply {
+    async fn call(&self, call: &Call, timeout: Duration) -> Reply {
         let limit = Limit { started: Instant::now(), timeout: timeout.min(MAX_TIMEOUT) };
         let (Ok(reply) | Err(reply)) = self.attempt(call, limit).await;
         let status = if let Reply::Answered { status, .. } = reply { Some(status) } else { None };
         self.metrics.pod_request(&method(call), &call.path, status, limit.started.elapsed());
         reply
     }
+}
 
+impl Client {
     async fn attempt(&self, call: &Call, limit: Limit) -> Result<Reply, Reply> {
         let request = request(call).map_err(|error| Reply::NotSent(format!("cannot form the request: {error}")))?;
         let tls = call.https.then(|| self.tls_for(call)).transpose()?;
@@ -98,7 +107,7 @@ impl Client {
         let connector = self.tls.as_ref().ok_or_else(|| {
             Reply::NotSent("the endpoint is https, but stepdown was started without -pods.tls.ca-file".to_owned())
         })?;
-        let name = ServerName::try_from(call.dns_name().to_owned())
+        let name = ServerName::try_from(call.host.clone())
             .map_err(|error| Reply::NotSent(format!("the pod's host name cannot be used for TLS: {error}")))?;
         Ok((connector, name))
     }
@@ -127,7 +136,7 @@ fn request(call: &Call) -> http::Result<Request<Empty<Bytes>>> {
     Request::builder()
         .method(method(call))
         .uri(http::Uri::builder().path_and_query(call.path.as_str()).build()?)
-        .header(header::HOST, format!("{}:{}", call.dns_name(), call.port))
+        .header(header::HOST, format!("{}:{}", call.host, call.port))
         .header(header::USER_AGENT, concat!("stepdown/", env!("CARGO_PKG_VERSION")))
         .header(header::CONTENT_TYPE, "application/json")
         .header(header::CONTENT_LENGTH, 0)

@@ -2,19 +2,18 @@
 
 pub mod client;
 
-use std::time::Duration;
+use std::{io, net::IpAddr, time::Duration};
 
 use crate::model::call::{Call, Reply};
 
 /// The network between us and the pods. The simulation has its own.
 #[async_trait::async_trait]
 pub trait Caller: Send + Sync {
+    fn speaks_tls(&self) -> bool;
     async fn call(&self, call: &Call, timeout: Duration) -> Reply;
 }
 
-#[async_trait::async_trait]
-impl Caller for client::Client {
-    async fn call(&self, call: &Call, timeout: Duration) -> Reply {
-        client::Client::call(self, call, timeout).await
-    }
+/// Asks the system's resolver. The name is complete, so the search path is not tried.
+pub async fn resolve(host: &str) -> io::Result<Vec<IpAddr>> {
+    Ok(tokio::net::lookup_host((format!("{host}."), 0)).await?.map(|address| address.ip()).collect())
 }

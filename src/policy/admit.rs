@@ -1,6 +1,6 @@
 //! What a request does to the ledger: join the set's entry, and be admitted once every pod has answered.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use super::{
     checks::{self, Peer, Terms, Tracked},
@@ -14,12 +14,19 @@ use crate::model::{
     workload::{Key, Workload},
 };
 
+/// How long a debt at an old endpoint may hold up the new one when its pod cannot even be called.
+const OLD_ENDPOINT_WAIT: Duration = Duration::from_secs(30);
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Purpose {
     /// The change waits for the answer. It replaces any earlier target.
     Block,
     /// The change was held back, and stepdown is to bring the set to this count.
-    Defer(u32),
+    Defer {
+        to: u32,
+        /// A whole update can be rejected after we have seen it, and can carry a receipt. A Scale cannot.
+        needs_receipt: bool,
+    },
     /// Stepdown's own step toward a deferred target. The ordinals below it go on draining.
     Lower,
 }
@@ -30,6 +37,8 @@ pub struct Ask {
     pub set: Arc<Workload>,
     pub terms: Terms,
     pub departure: Departure,
+    /// Whether the departure was worked out as if `ordinals.start` were 0. `None` if that makes no difference.
+    pub ignores_start: Option<bool>,
     pub tracked: Tracked,
     pub purpose: Purpose,
     pub asker: Asker,
@@ -51,7 +60,8 @@ pub enum Progress {
     Admitted {
         skipped: Vec<Ordinal>,
     },
-    Deferred,
+    /// With the receipt that the update must carry, if it needs one.
+    Deferred(Option<String>),
     Waiting(Joined),
 }
 
@@ -73,19 +83,24 @@ pub fn ask(ledger: &mut Ledger, ask: &Ask, peers: &[Peer], now: &Now) -> Result<
         return Err(Refusal::Superseded);
     }
     if entry.endpoint != terms.endpoint {
-        happened.extend(switch_endpoint(&mut entry, terms)?);
+        happened.extend(switch_endpoint(&mut entry, terms, now)?);
     }
-    let progress = if let Purpose::Defer(to) = ask.purpose {
-        if entry.deferred.is_none_or(|deferral| deferral.to != to) {
+    let progress = if let Purpose::Defer { to, needs_receipt } = ask.purpose {
+        let same = entry.deferred.filter(|deferral| deferral.to == to);
+        if same.is_none_or(|deferral| deferral.unconfirmed.is_some()) {
             join(&mut entry, ask, now);
-            entry.deferred = Some(Deferral { from: set.shape.replicas, to });
-            happened.push(Happening::Deferred(to));
+            let unconfirmed = same.map_or(Some(now.mark), |deferral| deferral.unconfirmed).filter(|_| needs_receipt);
+            entry.deferred = Some(Deferral { from: set.shape.replicas, to, unconfirmed });
+            happened.extend((!needs_receipt).then_some(Happening::Deferred(to)));
         }
-        Progress::Deferred
+        Progress::Deferred(entry.awaited_receipt())
     } else {
         join(&mut entry, ask, now);
         admit(&mut entry, ask, now)
     };
+    if let Progress::Admitted { skipped } = &progress {
+        happened.extend(Happening::of(Happening::Skipped, skipped.clone()));
+    }
 
     let grows = before.is_none_or(|before| before.pods.len() < entry.pods.len());
     let mut changed = ledger.clone();
@@ -116,10 +131,11 @@ pub fn still_waiting(ledger: &Ledger, key: &Key, joined: &Joined) -> Result<Vec<
 
 /// An entry has one endpoint. Pods that were called at the old one get their DELETE there first; if that fails, the
 /// debt is reported and dropped, since the new setting may be the repair for that very failure.
-fn switch_endpoint(entry: &mut Entry, terms: &Terms) -> Result<Vec<Happening>, Refusal> {
+fn switch_endpoint(entry: &mut Entry, terms: &Terms, now: &Now) -> Result<Vec<Happening>, Refusal> {
     let mut happened = Vec::new();
     for (ordinal, slot) in entry.pods.iter_mut().filter(|(_, slot)| slot.called && slot.state != State::Committed) {
-        if slot.state != State::Undoing || slot.attempts == 0 || entry.window.is_some() {
+        let had_its_chance = slot.attempts > 0 || now.left(slot.since, OLD_ENDPOINT_WAIT).is_zero();
+        if slot.state != State::Undoing || !had_its_chance || entry.window.is_some() {
             return Err(Refusal::EndpointChanged);
         }
         slot.called = false;
@@ -136,6 +152,7 @@ fn join(entry: &mut Entry, ask: &Ask, now: &Now) {
     entry.asked = now.mark;
     entry.group = ask.set.settings.group().map(str::to_owned);
     entry.skip_unreachable = ask.terms.skip_unreachable;
+    entry.ignores_start = ask.ignores_start.unwrap_or(entry.ignores_start);
     if ask.purpose != Purpose::Lower {
         entry.asker = ask.asker.clone();
         entry.deferred = None;
@@ -183,6 +200,7 @@ pub fn repeats_deferral(ledger: &Ledger, set: &Workload, to: u32) -> bool {
     ledger.scale_downs.get(&set.key).is_some_and(|entry| {
         // Otherwise it is about to be given up, and the request must start another.
         let goes_on = entry.uid == set.uid
+            && entry.awaited_receipt().is_none()
             && checks::terms(set).is_ok_and(|it| it.is_some_and(|it| it.endpoint == entry.endpoint));
         goes_on && entry.deferred.is_some_and(|deferral| deferral.to == to && set.shape.replicas <= deferral.from)
     })

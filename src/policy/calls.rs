@@ -6,7 +6,7 @@ use crate::model::{
     call::{Method, Reply},
     endpoint::Domain,
     ledger::{Answer, Entry, Happening, Mark, Now, Slot, State, Timing},
-    names::first_few_of,
+    names::{InZone, first_few_of},
     ordinals::Ordinal,
     pod::{Pod, Pods},
     settings::UNREACHABLE,
@@ -17,6 +17,8 @@ use crate::model::{
 const POLL: Duration = Duration::from_secs(1);
 const DEFERRED_POLL: Duration = Duration::from_secs(5);
 const LONGEST_POLL: Duration = Duration::from_mins(5);
+/// How long a pod that could not be reached is not tried again.
+const SKIP_STANDS: Duration = Duration::from_secs(10);
 const QUOTED_CHARS: usize = 120;
 const FAILURES_SPELT_OUT: usize = 3;
 
@@ -89,8 +91,9 @@ pub fn close_window(
         });
         match outcome {
             Some(Outcome::Answered(answer)) => {
-                (slot.answer, slot.retry) = (Some(answer), None);
-                prepared.extend(matches!(answer, Answer::Acknowledged(_)).then_some(target.ordinal));
+                let acknowledged = matches!(answer, Answer::Acknowledged(_));
+                (slot.answer, slot.retry) = (Some(answer), (!acknowledged).then(|| now.timer(SKIP_STANDS)));
+                prepared.extend(acknowledged.then_some(target.ordinal));
             }
             Some(Outcome::Undone) => {
                 slot.called = false;
@@ -137,7 +140,12 @@ fn after_post(entry: &Entry, slot: &Slot, target: &Target, reply: &Reply, domain
         // Hours of draining are not thrown away because a pod is restarting. The drain timeout bounds this.
         Reply::Unreachable(_) | Reply::Unanswered(_) if deferred => Outcome::AskAgain(None),
         Reply::Answered { status: 503, .. } if deferred && !target.pod.ready => Outcome::AskAgain(None),
-        _ => Outcome::Refused(format!("{}: {}", target.pod.name, describe(entry, target, reply, domain))),
+        _ => Outcome::Refused(format!(
+            "{}{}: {}",
+            target.pod.name,
+            InZone(target.pod.zone.clone()),
+            describe(entry, target, reply, domain)
+        )),
     }
 }
 

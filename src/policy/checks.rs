@@ -7,7 +7,8 @@ use crate::model::{
     Timestamp,
     endpoint::Endpoint,
     ledger::{Ledger, Now},
-    settings::{Invalid, MIN_TIME, PREPARE},
+    names::InZone,
+    settings::{GROUP, Invalid, MIN_TIME, PREPARE},
     workload::{Kind, Workload},
 };
 
@@ -16,6 +17,7 @@ use crate::model::{
 pub struct Peer {
     pub set: Arc<Workload>,
     pub ready_pods: u32,
+    pub zone: Option<String>,
 }
 
 /// The zone tracker's last scale-down of each set, by name.
@@ -53,15 +55,16 @@ pub fn group(set: &Workload, peers: &[Peer], tracked: &Tracked, ledger: &Ledger,
     if let Some(left) = ledger.recovered.map(|timer| timer.left(now)).filter(|left| !left.is_zero()) {
         return Err(Refusal::LedgerRecovering { left });
     }
-    peers.iter().try_for_each(|peer| spaced(&peer.set, tracked, ledger, now))?;
+    peers.iter().try_for_each(|peer| spaced(peer, tracked, ledger, now))?;
     if let Some(holder) = set.settings.group().and_then(|group| ledger.holder_of(group, &set.key)) {
-        return Err(Refusal::GroupBusy { set: holder.name.clone() });
+        let zone = peers.iter().find(|peer| peer.set.key == *holder).and_then(|peer| peer.zone.clone());
+        return Err(Refusal::GroupBusy { set: holder.name.clone(), zone: InZone(zone) });
     }
     peers.iter().try_for_each(healthy)
 }
 
 /// The wait is the one that the *other* set asks for: it knows how long its data takes to settle.
-fn spaced(peer: &Workload, tracked: &Tracked, ledger: &Ledger, now: &Now) -> Result<(), Refusal> {
+fn spaced(Peer { set: peer, zone, .. }: &Peer, tracked: &Tracked, ledger: &Ledger, now: &Now) -> Result<(), Refusal> {
     let set = || peer.key.name.clone();
     let invalid = |problem: Invalid| Refusal::PeerSetting { set: set(), problem };
     let stamped = peer.settings.last_downscale().map_err(invalid)?;
@@ -69,7 +72,11 @@ fn spaced(peer: &Workload, tracked: &Tracked, ledger: &Ledger, now: &Now) -> Res
     let Some(at) = recorded.into_iter().flatten().copied().chain(stamped).max() else { return Ok(()) };
     let Some(wait) = peer.settings.min_time().map_err(invalid)? else { return Ok(()) };
     let left = now.left_on_wall(at, wait);
-    if left.is_zero() { Ok(()) } else { Err(Refusal::TooSoon { set: set(), at, wait, left }) }
+    if left.is_zero() {
+        Ok(())
+    } else {
+        Err(Refusal::TooSoon { set: set(), zone: InZone(zone.clone()), at, wait, left })
+    }
 }
 
 fn healthy(peer: &Peer) -> Result<(), Refusal> {
@@ -77,7 +84,7 @@ fn healthy(peer: &Peer) -> Result<(), Refusal> {
     let unready = peer.set.expected_pods().saturating_sub(peer.ready_pods);
     let outdated = status.replicas.saturating_sub(status.updated_replicas);
     if unready > 0 || outdated > 0 {
-        Err(Refusal::PeerUnhealthy { set, outdated, unready })
+        Err(Refusal::PeerUnhealthy { set, zone: InZone(peer.zone.clone()), outdated, unready })
     } else if peer.set.controller_lags() {
         Err(Refusal::PeerChanging { set })
     } else {
@@ -85,9 +92,17 @@ fn healthy(peer: &Peer) -> Result<(), Refusal> {
     }
 }
 
+/// A stalled watch takes half a minute to notice, so a zone that the cache calls healthy is also read live.
+pub fn confirm(cached: &Peer, live: Option<&Workload>) -> Result<(), Refusal> {
+    let agrees = live.is_some_and(|live| {
+        live.generation == cached.set.generation && live.status.ready_replicas >= live.expected_pods()
+    });
+    if agrees { Ok(()) } else { Err(Refusal::PeerChanging { set: cached.set.key.name.clone() }) }
+}
+
 /// Warnings about settings that took part in the decision and that rollout-operator would have ignored.
 pub fn spelling_warnings(set: &Workload, peers: &[Peer]) -> Vec<String> {
-    let own = [PREPARE, MIN_TIME].into_iter().filter_map(|key| set.settings.spelling_warning(key));
+    let own = [PREPARE, GROUP, MIN_TIME].into_iter().filter_map(|key| set.settings.spelling_warning(key));
     let others = peers.iter().filter_map(|peer| {
         peer.set.settings.spelling_warning(MIN_TIME).map(|warning| format!("on {}, {warning}", peer.set.key.name))
     });

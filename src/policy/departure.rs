@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{checks::Terms, refusal::Refusal};
 use crate::model::{
-    names::first_few,
+    names::{InZone, first_few},
     ordinals::{Ordinal, Ordinals, ordinal_in},
     pod::Pods,
     settings::{Invalid, PORT},
@@ -41,14 +41,22 @@ impl Departure {
     }
 
     /// Refuses now what could only be refused after other pods had been called.
-    pub fn check(&self, set: &Workload, terms: &Terms) -> Result<(), Refusal> {
+    pub fn check(&self, set: &Workload, terms: &Terms, is_awaited: bool) -> Result<(), Refusal> {
         let port = &terms.endpoint.port;
         if let Some(pod) = self.pods.values().find(|pod| port.on(pod).is_none()) {
             let why = format!("pod {} has no container port of that name", pod.name);
             return Err(Invalid::value(PORT, &port.to_string(), why).into());
         }
+        let nowhere = self.pods.values().filter(|pod| pod.ip.is_none() && is_awaited && !terms.skip_unreachable);
+        let pods = first_few(nowhere.map(|pod| format!("{}{}", pod.name, InZone(pod.zone.clone()))));
+        if !pods.is_empty() {
+            return Err(Refusal::Unaddressed { pods });
+        }
         if !self.stranded.is_empty() && !terms.skip_unreachable {
-            return Err(Refusal::Stranded { pods: first_few(self.stranded.iter().map(|n| set.key.pod(*n))) });
+            let zone = InZone(set.settings.zone().map(str::to_owned));
+            return Err(Refusal::Stranded {
+                pods: first_few(self.stranded.iter().map(|n| format!("{}{zone}", set.key.pod(*n)))),
+            });
         }
         Ok(())
     }

@@ -4,8 +4,10 @@ pub mod admit;
 pub mod calls;
 pub mod checks;
 pub mod departure;
+pub mod members;
 pub mod refusal;
 pub mod settle;
+pub mod start;
 
 #[cfg(test)]
 mod tests;

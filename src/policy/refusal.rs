@@ -5,7 +5,8 @@ use std::time::Duration;
 use crate::model::{
     Timestamp,
     duration::Go,
-    settings::{Invalid, NO_DOWNSCALE, UNREACHABLE},
+    names::InZone,
+    settings::{Invalid, KRUISE_START, NO_DOWNSCALE, UNREACHABLE},
 };
 
 /// Clients sleep for a hint ten times over, so a longer wait goes in the message alone.
@@ -21,24 +22,38 @@ pub enum Refusal {
     #[error("on statefulset {set} of the same rollout group, {problem}")]
     PeerSetting { set: String, problem: Invalid },
     #[error(
-        "statefulset {set} was downscaled at {at} and is labelled to wait {} between zone downscales. Retry in {}.",
+        "statefulset {set} was downscaled at {at} and is labelled to wait {} between zone downscales{zone}. Retry in {}.",
         Go(*.wait), whole_seconds(*.left)
     )]
-    TooSoon { set: String, at: Timestamp, wait: Duration, left: Duration },
+    TooSoon { set: String, zone: InZone, at: Timestamp, wait: Duration, left: Duration },
     #[error(
-        "statefulset {set} has {outdated} non-updated replicas and {unready} non-ready replicas. \
+        "statefulset {set} has {outdated} non-updated replicas and {unready} non-ready replicas{zone}. \
          Retry when all of its pods are updated and ready."
     )]
-    PeerUnhealthy { set: String, outdated: u32, unready: u32 },
-    #[error("statefulset {set} has just changed, and its status has not caught up. Retry in a moment.")]
+    PeerUnhealthy { set: String, zone: InZone, outdated: u32, unready: u32 },
+    #[error("statefulset {set} has just changed, and its state is not yet clear. Retry in a moment.")]
     PeerChanging { set: String },
-    #[error("statefulset {set} is already in process of updating replicas. Retry when that scale-down has ended.")]
-    GroupBusy { set: String },
+    #[error(
+        "statefulset {set} is already in process of updating replicas{zone}. Retry when that scale-down has ended."
+    )]
+    GroupBusy { set: String, zone: InZone },
     #[error(
         "{pods} cannot be asked to prepare: no pod is running, but a bound volume claim may hold data. \
          Retry when the pod runs, or annotate the set with {UNREACHABLE}=skip."
     )]
     Stranded { pods: String },
+    #[error(
+        "one or more pods failed to prepare for shutdown. These have no address: {pods}. \
+         Retry when they run, or annotate the set with {UNREACHABLE}=skip."
+    )]
+    Unaddressed { pods: String },
+    #[error(
+        "a departing ordinal has no running pod, and stepdown may not list persistentvolumeclaims to see whether it has \
+         data. Grant that, or annotate the set with {UNREACHABLE}=skip."
+    )]
+    ClaimsHidden,
+    #[error("this replica of stepdown is shutting down. Retry in a moment.")]
+    Stopping,
     /// The attempt was abandoned while the request waited.
     #[error("{0}")]
     Failed(String),
@@ -56,6 +71,13 @@ pub enum Refusal {
     CacheUntrusted(&'static str),
     #[error("stepdown ran out of time before it could decide. Retry in a moment.")]
     OutOfTime,
+    #[error("stepdown is not permitted to {0}. Grant that to its service account, then retry.")]
+    NotPermitted(String),
+    #[error(
+        "the pods do not show whether Kruise honours ordinals.start, which hangs on its StatefulSetStartOrdinal feature gate. \
+         Retry when they have settled, or annotate the set with {KRUISE_START}=honored or ignored."
+    )]
+    StartUnknown,
     #[error("the ledger cannot be written: {0}. Retry in a moment.")]
     LedgerUnavailable(String),
     #[error(
@@ -95,6 +117,7 @@ impl Refusal {
             | Self::Unreadable { .. }
             | Self::CacheUntrusted(_)
             | Self::OutOfTime
+            | Self::Stopping
             | Self::LedgerUnavailable(_) => Some(2),
             _ => None,
         }
@@ -107,13 +130,16 @@ impl Refusal {
             Self::TooSoon { .. } => "too-soon",
             Self::PeerUnhealthy { .. } | Self::PeerChanging { .. } => "zone-unhealthy",
             Self::GroupBusy { .. } => "group-busy",
-            Self::Stranded { .. } => "pod-missing",
+            Self::Stranded { .. } | Self::Unaddressed { .. } => "pod-missing",
             Self::Failed(_) => "prepare-failed",
             Self::Draining { .. } => "draining",
             Self::Superseded | Self::Stale | Self::EndpointChanged => "changed",
             Self::Unreadable { .. } => "read-failed",
             Self::CacheUntrusted(_) => "cache-untrusted",
             Self::OutOfTime => "out-of-time",
+            Self::Stopping => "stopping",
+            Self::NotPermitted(_) | Self::ClaimsHidden => "not-permitted",
+            Self::StartUnknown => "start-unknown",
             Self::LedgerUnavailable(_)
             | Self::LedgerUnreadable(_)
             | Self::LedgerRecovering { .. }

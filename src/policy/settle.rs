@@ -7,10 +7,10 @@ use crate::model::{
     Timestamp,
     call::Method,
     duration::Go,
-    ledger::{Entry, Happening, Now, Slot, State, Timing},
+    ledger::{Answer, Entry, Happening, Now, Slot, State, Timing},
     ordinals::Ordinal,
     pod::{Pod, Pods},
-    settings::{DEFAULT_DRAIN_TIMEOUT, DRAIN_TIMEOUT},
+    settings::{DEFAULT_DRAIN_TIMEOUT, DRAIN_TIMEOUT, RECEIPT},
     workload::Workload,
 };
 
@@ -74,12 +74,13 @@ fn pod_of<'a>(entry: &Entry, facts: Facts<'a>, ordinal: Ordinal) -> Option<&'a s
 
 /// Every pod that is owed a call, now or after its retry timer.
 fn targets<'a>(entry: &'a Entry, facts: Facts<'a>) -> impl Iterator<Item = (&'a Slot, Target)> {
+    let confirmed = entry.awaited_receipt().is_none();
     entry.pods.iter().filter_map(move |(&ordinal, slot)| {
         let pod = pod_of(entry, facts, ordinal).filter(|pod| pod.started)?;
         // With the set gone, only an orphan stays. A pod that is going leaves its debt to its replacement.
         let stays = !pod.terminating && (facts.set.is_some() || pod.owner.is_none());
         let method = match slot.state {
-            State::Preparing | State::Admitted if slot.answer.is_none() => Method::Post,
+            State::Preparing | State::Admitted if slot.answer.is_none() && confirmed => Method::Post,
             State::Committed if slot.answer.is_none() && !pod.terminating => Method::Post,
             State::Undoing if slot.called && slot.admitted.is_none() && stays => Method::Delete,
             _ => return None,
@@ -91,12 +92,16 @@ fn targets<'a>(entry: &'a Entry, facts: Facts<'a>) -> impl Iterator<Item = (&'a 
 /// The count that removes the unbroken run of highest ordinals that are done, if there is one.
 fn lowest_count(entry: &Entry, facts: Facts<'_>) -> Option<u32> {
     let (deferral, set) = (entry.deferred?, facts.set.filter(|set| set.generation == entry.generation)?);
+    if deferral.unconfirmed.is_some() {
+        return None;
+    }
     let draining = |(ordinal, slot): &(&Ordinal, &Slot)| {
         // A pod that was called and is now missing is being replaced, and will be asked again.
         let expected = slot.called || pod_of(entry, facts, **ordinal).is_some_and(|pod| pod.started);
         slot.is_open() && slot.answer.is_none() && expected
     };
-    let kept = entry.pods.iter().rfind(draining).map_or(0, |(ordinal, _)| set.shape.wanted().count_below(ordinal + 1));
+    let kept =
+        entry.pods.iter().rfind(draining).map_or(0, |(ordinal, _)| entry.wanted_by(set).count_below(ordinal + 1));
     let replicas = u32::try_from(kept).ok()?.max(deferral.to);
     (replicas < set.shape.replicas).then_some(replicas)
 }
@@ -132,6 +137,13 @@ pub fn advance(entry: &mut Entry, facts: Facts<'_>, timing: &Timing, now: &Now) 
         let grace_over = now.left(slot.since, timing.grace).is_zero();
         if let Some(pod) = pod.filter(|pod| pod.started && !pod.terminating) {
             slot.recheck(pod, now);
+        }
+        // While others drain, a pod that could not be reached may come back.
+        if slot.state == State::Preparing
+            && matches!(slot.answer, Some(Answer::Skipped(_)))
+            && slot.retry_in(now).is_zero()
+        {
+            slot.answer = None;
         }
         match (slot.state, pod) {
             // A controller that is behind may yet replace a pod that went for another reason.
@@ -177,6 +189,12 @@ fn follow_set(entry: &mut Entry, facts: Facts<'_>, now: &Now) -> Vec<Happening> 
             (entry.uid, entry.generation) = (set.uid.clone(), 0);
         }
         happened.extend(entry.observe(set, now));
+        if entry.awaited_receipt().is_some_and(|receipt| set.settings.annotations.get(RECEIPT) == Some(&receipt))
+            && let Some(deferral) = &mut entry.deferred
+        {
+            deferral.unconfirmed = None;
+            happened.push(Happening::Deferred(deferral.to));
+        }
     }
     happened
 }
@@ -190,6 +208,9 @@ fn expiry(entry: &Entry, set: &Workload, timing: &Timing, now: &Now) -> Option<S
     let terms = checks::terms(set);
     if matches!(&terms, Ok(Some(terms)) if terms.endpoint != entry.endpoint) {
         return Some("the set's prepare-downscale endpoint was changed. Retry.".into());
+    }
+    if entry.awaited_receipt().is_some() && now.left(entry.asked, grace).is_zero() {
+        return Some("the update that asked for it was not stored.".into());
     }
     if entry.deferred.is_some() {
         return match terms {

@@ -265,7 +265,7 @@ mod tests {
         metrics.api_request(&Method::GET, "/api/v1/namespaces/a/pods/b", None, Duration::ZERO);
         metrics.api_rate_limited("/apis/apps/v1/statefulsets");
         metrics.pod_request(&Method::DELETE, "/prepare?x=1", Some(204), Duration::ZERO);
-        metrics.decision("no_downscale", "refused", "label");
+        metrics.decision("no-downscale", "denied", "label");
         metrics.happening("undone");
         metrics.set_ledger("mimir", 2, 3);
         metrics.set_ledger_mode(false);
@@ -279,7 +279,7 @@ mod tests {
                 r#"rollout_operator_kubernetes_api_client_request_duration_seconds_count{method="GET",path="core/v1/pods object",status_code="error"} 1"#,
                 r#"rollout_operator_kubernetes_api_client_rate_limited_requests_total{api_group="apps"} 1"#,
                 r#"rollout_operator_pod_http_client_request_duration_seconds_count{method="DELETE",path="/prepare",status_code="204"} 1"#,
-                r#"stepdown_decisions_total{route="no_downscale",outcome="refused",reason="label"} 1"#,
+                r#"stepdown_decisions_total{route="no-downscale",outcome="denied",reason="label"} 1"#,
                 r#"stepdown_downscale_events_total{event="undone"} 1"#,
                 r#"stepdown_ledger_open_entries{namespace="mimir"} 2"#,
                 r#"stepdown_ledger_undo_debts{namespace="mimir"} 3"#,

@@ -11,8 +11,11 @@ use super::{
     verdict::Verdict,
 };
 use crate::{
-    model::{Timestamp, settings::LAST_DOWNSCALE},
-    policy::{admit::Purpose, refusal::Refusal},
+    model::{
+        Timestamp,
+        settings::{LAST_DOWNSCALE, RECEIPT},
+    },
+    policy::{admit::Purpose, checks, refusal::Refusal},
 };
 
 pub struct MutateDownscale;
@@ -38,9 +41,20 @@ impl Route for MutateDownscale {
     }
 }
 
-fn add<const N: usize>(reason: &'static str, path: [&str; N], value: Value) -> Verdict {
-    let operation = PatchOperation::Add(AddOperation { path: PointerBuf::from_tokens(path), value });
-    Verdict { patch: Some(Patch(vec![operation])), ..Verdict::allow(reason) }
+fn add<const N: usize>(path: [&str; N], value: Value) -> PatchOperation {
+    PatchOperation::Add(AddOperation { path: PointerBuf::from_tokens(path), value })
+}
+
+fn annotate(shrink: &Shrink<'_>, key: &str, value: Value) -> PatchOperation {
+    if shrink.new_has_annotations {
+        add(["metadata", "annotations", key], value)
+    } else {
+        add(["metadata", "annotations"], json!({key: value}))
+    }
+}
+
+fn patched(reason: &'static str, operations: impl IntoIterator<Item = PatchOperation>) -> Verdict {
+    Verdict { patch: Some(Patch(operations.into_iter().collect())), ..Verdict::allow(reason) }
 }
 
 /// The stamp is stored with the change or not at all, so it never tells of a scale-down that did not happen.
@@ -51,11 +65,7 @@ fn stamp(shrink: &Shrink<'_>) -> Verdict {
     }
     let now = parts.process.wall();
     let now = Timestamp::from_second(now.as_second()).unwrap_or(now);
-    if shrink.new_has_annotations {
-        add("stamped", ["metadata", "annotations", LAST_DOWNSCALE], json!(now))
-    } else {
-        add("stamped", ["metadata", "annotations"], json!({LAST_DOWNSCALE: now}))
-    }
+    patched("stamped", [annotate(shrink, LAST_DOWNSCALE, json!(now))])
 }
 
 /// `None` if the change is not one to defer.
@@ -64,14 +74,17 @@ async fn defer(shrink: &Shrink<'_>) -> Result<Option<Verdict>, Refusal> {
     let only_the_count = from.with_replicas(to.replicas) == *to;
     // Such a request fails with a conflict right after this webhook, and must leave nothing behind.
     let outdated = ![&shrink.old.resource_version, ""].contains(&shrink.new.resource_version.as_str());
+    // An edit that also changes how the set is prepared would end the drain as soon as it was stored.
+    let same_terms = *is_scale || checks::terms(&shrink.old) == checks::terms(&shrink.new);
     if !only_the_count
+        || !same_terms
         || outdated
         || shrink.scaling.is_our_own()
         || !(*is_scale || shrink.old.settings.defers() == Ok(true))
     {
         return Ok(None);
     }
-    let change = shrink.change(Purpose::Defer(to.replicas)).await?;
+    let change = shrink.change(Purpose::Defer { to: to.replicas, needs_receipt: !is_scale }).await?;
     let Some(change) = change.filter(|change| change.set.settings.defers() == Ok(true)) else { return Ok(None) };
     let downscaler = &call.context.downscaler;
     let allowed = match downscaler.request(&change, call.deadline).await {
@@ -87,7 +100,9 @@ async fn defer(shrink: &Shrink<'_>) -> Result<Option<Verdict>, Refusal> {
          finish. To cancel, scale it to its current count",
         key.name, to.replicas, from.replicas,
     );
-    Ok(Some(add("deferred", ["spec", "replicas"], json!(from.replicas)).warn([warning]).warn(allowed.warnings)))
+    let receipt = allowed.receipt.map(|receipt| annotate(shrink, RECEIPT, json!(receipt)));
+    let operations = [add(["spec", "replicas"], json!(from.replicas))].into_iter().chain(receipt);
+    Ok(Some(patched("deferred", operations).warn([warning]).warn(allowed.warnings)))
 }
 
 async fn cancel(scaling: &Scaling<'_>) -> Verdict {

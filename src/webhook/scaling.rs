@@ -23,7 +23,7 @@ use crate::{
         text::excerpt,
         workload::{Key, Kind, Workload},
     },
-    policy::{admit::Purpose, refusal::Refusal},
+    policy::{admit::Purpose, refusal::Refusal, start},
 };
 
 /// Enough to see that an edit removes no pod, as nearly all do.
@@ -81,7 +81,7 @@ impl<'a> Scaling<'a> {
     }
 
     pub fn removes_pods(&self) -> bool {
-        self.from != self.to && !self.from.departing(&self.to).is_empty()
+        start::may_remove_pods(self.key.kind, &self.from, &self.to)
     }
 
     /// The error is the verdict on an update that removes no pod, or that cannot be read.

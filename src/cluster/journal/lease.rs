@@ -10,11 +10,15 @@ use super::{Journals, Revision, Store, Stored};
 use crate::{
     cluster::{
         client::{Client, Error, JSON},
-        objects::Meta,
+        feed::{Feed, Health},
+        objects::{Meta, Object},
         paths::LEASES,
-        watch::{self, Update},
+        watch,
     },
-    model::ledger::{Ledger, Unreadable},
+    model::{
+        ledger::{Ledger, Unreadable},
+        scope::Scope,
+    },
 };
 
 pub const NAME: &str = "stepdown-ledger";
@@ -25,6 +29,12 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 #[derive(Deserialize)]
 struct Lease {
     metadata: Meta,
+}
+
+impl Object for Lease {
+    fn namespace(&self) -> &str {
+        &self.metadata.namespace
+    }
 }
 
 impl Lease {
@@ -78,19 +88,22 @@ impl Store for LeaseStore {
 }
 
 /// Keeps the journals in Leases and follows other replicas' writes. Returns once the watch is running.
-pub async fn keep_in_leases(journals: &Arc<Journals>, client: &Client, namespace: &str) {
+pub async fn keep_in_leases(journals: &Arc<Journals>, client: &Client, scopes: &[Scope]) {
     let urgent = client.urgent(CALL_TIMEOUT);
     journals.keep_in(move |namespace| Box::new(LeaseStore { client: urgent.clone(), namespace: namespace.to_owned() }));
-    let Ok(journal) = journals.of(namespace) else { return };
-    // Reads or creates it. A failure is logged, and the writer goes on trying.
-    let _ = journal.edit(|_, _| ()).await;
-    let liveness =
-        watch::start(&journals.process, client, LEASES.only(namespace, NAME), Lease::into_stored, move |update| {
-            journal.seen(match update {
-                Update::Replace(mut leases) => leases.pop(),
-                Update::Apply(stored) => Some(stored),
-                Update::Delete(_) => None,
-            });
+    let start = |scope| async move {
+        if let Some(Ok(journal)) = Scope::namespace(scope).map(|namespace| journals.of(namespace)) {
+            // Reads or creates it. A failure is logged, and the writer goes on trying.
+            let _ = journal.edit(|_, _| ()).await;
+        }
+        let into = journals.clone();
+        let feed = Feed::new(LEASES, scope).named(NAME);
+        let feed = watch::start(&journals.process, client, feed, Lease::into_stored, move |namespace, update| {
+            if let Ok(journal) = into.of(namespace) {
+                journal.seen(update.into_single());
+            }
         });
-    journals.process.until(|| liveness.is_live().then_some(())).await;
+        journals.process.until(|| (feed.health() == Health::Live).then_some(())).await;
+    };
+    futures::future::join_all(scopes.iter().map(start)).await;
 }

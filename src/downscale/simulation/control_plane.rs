@@ -13,16 +13,21 @@ use super::{
 };
 use crate::{
     cluster::{
-        cache::{Cache, Liveness, Update},
+        cache::Cache,
+        feed::{Feed, Health},
         journal::Journals,
+        paths::PODS,
+        watch::Update,
     },
     controller,
     downscale::{Change, Downscaler, Parts},
     model::{
+        call::Addressing,
         fixtures,
         ledger::Asker,
         ordinals::Ordinal,
         pod::Pod,
+        scope::Scope,
         workload::{Kind, Workload},
     },
     policy::{admit::Purpose, refusal::Refusal},
@@ -32,7 +37,7 @@ use crate::{
 #[derive(Clone)]
 pub struct Replica {
     pub downscaler: Arc<Downscaler>,
-    pub watch: Arc<Liveness>,
+    pub watch: Arc<Feed>,
 }
 
 impl Replica {
@@ -41,7 +46,8 @@ impl Replica {
     }
 
     pub fn trust_caches(&self, trust: bool) {
-        self.watch.set(trust.then(|| Instant::now() + Duration::from_hours(1)));
+        self.watch
+            .set_health(if trust { Health::Live } else { Health::Doubted }, Instant::now() + Duration::from_hours(1));
         self.process().announce_change();
     }
 }
@@ -63,30 +69,28 @@ impl Simulation {
             pods: link.clone(),
             reporter: link,
             cluster_domain: "cluster.local".into(),
+            addressing: Addressing::PodIp,
             zone_tracker: None,
             batch_size: 2,
         });
-        let replica = Replica { downscaler: downscaler.clone(), watch: Arc::default() };
-        cache.add_feeds([("pods", replica.watch.clone())]);
+        let replica = Replica { downscaler: downscaler.clone(), watch: Arc::new(Feed::new(PODS, &Scope::Cluster)) };
+        cache.add_feeds([replica.watch.clone()]);
         replica.trust_caches(true);
 
         let (feed, mut events) = mpsc::unbounded_channel();
         let mut world = self.world();
         let pods = world.zones.iter().flat_map(|zone| zone.pods.values().map(|(pod, _)| pod.clone()));
-        cache.update_pods(NAMESPACE, Update::Replace(pods.collect()));
-        cache.update_sets(
-            NAMESPACE,
-            Kind::StatefulSet,
-            Update::Replace(world.zones.iter().map(|zone| zone.set.clone()).collect()),
-        );
+        cache.change(NAMESPACE, |index| index.update_pods(Update::Replace(pods.collect())));
+        let sets = world.zones.iter().map(|zone| zone.set.clone()).collect();
+        cache.change(NAMESPACE, |index| index.update_sets(Kind::StatefulSet, Update::Replace(sets)));
         journal.seen(world.lease.clone());
         world.feeds.push(feed);
         process.spawn(async move {
             while let Some((due, event)) = events.recv().await {
                 sleep_until(due).await;
                 match event {
-                    Event::Set(update) => cache.update_sets(NAMESPACE, Kind::StatefulSet, update),
-                    Event::Pod(update) => cache.update_pods(NAMESPACE, update),
+                    Event::Set(update) => cache.change(NAMESPACE, |index| index.update_sets(Kind::StatefulSet, update)),
+                    Event::Pod(update) => cache.change(NAMESPACE, |index| index.update_pods(update)),
                     Event::Ledger(stored) => journal.seen(stored),
                 }
             }
@@ -134,7 +138,11 @@ impl Simulation {
             if replicas < old.shape.replicas {
                 let defers = old.settings.defers() == Ok(true) && self.world().chance(80);
                 match self
-                    .review(old.clone(), replicas, if defers { Purpose::Defer(replicas) } else { Purpose::Block })
+                    .review(
+                        old.clone(),
+                        replicas,
+                        if defers { Purpose::Defer { to: replicas, needs_receipt: false } } else { Purpose::Block },
+                    )
                     .await
                 {
                     Some(Ok(())) if !defers => {}
@@ -201,7 +209,7 @@ impl Simulation {
             }
             world.write_set(zone, |set| {
                 set.status.observed_generation = Some(seen.generation);
-                (set.status.replicas, set.status.updated_replicas) = (count, count);
+                (set.status.replicas, set.status.ready_replicas, set.status.updated_replicas) = (count, count, count);
             });
             if current {
                 world.zones[zone].reconciling = false;

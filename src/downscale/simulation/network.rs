@@ -190,6 +190,10 @@ impl Store for Link {
 
 #[async_trait::async_trait]
 impl Caller for Link {
+    fn speaks_tls(&self) -> bool {
+        false
+    }
+
     async fn call(&self, call: &Call, timeout: Duration) -> Reply {
         let (method, simulation) = (call.method, self.0.clone());
         let (callee, status, delay) = {

@@ -10,7 +10,7 @@ use tokio::{sync::mpsc, time::Instant};
 
 use super::control_plane::Replica;
 use crate::{
-    cluster::{cache::Update, journal::Stored},
+    cluster::{journal::Stored, watch::Update},
     model::{
         Timestamp, fixtures,
         ledger::Timing,

@@ -9,7 +9,13 @@ use super::{
     slot::{Slot, State, is_default},
     time::{Mark, Now, Timer, Timing},
 };
-use crate::model::{Timestamp, endpoint::Endpoint, ordinals::Ordinal, text::excerpt, workload::Workload};
+use crate::model::{
+    Timestamp,
+    endpoint::Endpoint,
+    ordinals::{Ordinal, Ordinals},
+    text::excerpt,
+    workload::Workload,
+};
 
 /// Who asked, for logs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -33,6 +39,9 @@ pub struct Deferral {
     /// The count as last seen. A higher one cancels.
     pub from: u32,
     pub to: u32,
+    /// Set until the update that asked for it is seen to have been stored: validation may yet reject that update.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unconfirmed: Option<Mark>,
 }
 
 /// Why the latest attempt ended, kept for a moment so that requests that wait on other replicas can say so.
@@ -56,6 +65,9 @@ pub struct Entry {
     pub endpoint: Endpoint,
     #[serde(default, skip_serializing_if = "is_default")]
     pub skip_unreachable: bool,
+    /// Kruise was judged to count from 0, whatever `ordinals.start` says.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ignores_start: bool,
     pub asker: Asker,
     /// The latest request.
     pub asked: Mark,
@@ -98,6 +110,7 @@ impl Entry {
             group: None,
             endpoint,
             skip_unreachable: false,
+            ignores_start: false,
             asker: Asker::default(),
             asked: now.mark,
             started_at: now.stamp(),
@@ -109,6 +122,16 @@ impl Entry {
             committed_at: None,
             stamp_owed: false,
         }
+    }
+
+    /// What the stored set must bear in `stepdown.dev/deferred` before its deferred scale-down begins.
+    pub fn awaited_receipt(&self) -> Option<String> {
+        let deferral = self.deferred?;
+        Some(format!("{} replicas, asked at {} ({})", deferral.to, self.started_at, deferral.unconfirmed?))
+    }
+
+    pub fn wanted_by(&self, set: &Workload) -> Ordinals {
+        if self.ignores_start { set.shape.without_start().wanted() } else { set.shape.wanted() }
     }
 
     /// Whether a scale-down is still wanted.
@@ -162,7 +185,7 @@ impl Entry {
             return Vec::new();
         }
         self.generation = set.generation;
-        let wanted = set.shape.wanted();
+        let wanted = self.wanted_by(set);
         let mut committed = Vec::new();
         for (&ordinal, slot) in &mut self.pods {
             match (slot.state == State::Committed, wanted.contains(ordinal)) {

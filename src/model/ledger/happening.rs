@@ -5,6 +5,8 @@ use crate::model::ordinals::Ordinal;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Happening {
     Prepared(Vec<Ordinal>),
+    /// Admitted without having acknowledged, by the override.
+    Skipped(Vec<Ordinal>),
     /// The request was denied, with this reason.
     Refused(String),
     /// Accepted in deferred mode, with this target.

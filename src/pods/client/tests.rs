@@ -12,7 +12,7 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 
 use super::*;
-use crate::tls::testing::Pair;
+use crate::{pods::Caller, tls::testing::Pair};
 
 /// Under a reserved domain, so a call that arrives cannot have looked it up.
 const HOST: &str = "ingester-2.headless.mimir.svc.invalid";
@@ -23,7 +23,7 @@ fn post(address: SocketAddr) -> Call {
     Call {
         method: Method::Post,
         https: false,
-        host: format!("{HOST}:{}", address.port()),
+        host: HOST.to_owned(),
         ip: address.ip(),
         port: address.port(),
         path: "/prepare?wait=1".to_owned(),
@@ -73,7 +73,7 @@ fn answered(status: u16, body: &str) -> Reply {
 #[tokio::test]
 async fn a_call_goes_to_the_address_and_names_the_pod() {
     let (listener, post) = pod().await;
-    let delete = Call { method: Method::Delete, host: HOST.to_owned(), ..post.clone() };
+    let delete = Call { method: Method::Delete, ..post.clone() };
     for (call, method) in [(post, "POST"), (delete, "DELETE")] {
         let (reply, head) = converse(&listener, &call, NO_CONTENT).await;
         assert_eq!(reply, answered(204, ""));

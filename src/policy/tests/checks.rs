@@ -2,10 +2,11 @@ use super::*;
 use crate::{
     model::{
         Timestamp,
+        names::InZone,
         settings::{LAST_DOWNSCALE, MIN_TIME, NO_DOWNSCALE, PORT},
         workload::Kind,
     },
-    policy::checks::{Peer, group, no_downscale},
+    policy::checks::{Peer, confirm, group, no_downscale},
 };
 
 fn at(time: &str) -> Timestamp {
@@ -15,7 +16,7 @@ fn at(time: &str) -> Timestamp {
 /// The verdict at noon on shrinking `a`, beside a set `b` of three pods.
 fn verdict(b: Workload, ready_pods: u32, tracked: &Tracked, ledger: &Ledger) -> Result<(), Refusal> {
     let now = Now { wall: at("12:00:00"), ..Now::default() };
-    group(&fixtures::set("a", 3), &[Peer { set: Arc::new(b), ready_pods }], tracked, ledger, &now)
+    group(&fixtures::set("a", 3), &[Peer { set: Arc::new(b), ready_pods, zone: None }], tracked, ledger, &now)
 }
 
 #[test]
@@ -48,7 +49,8 @@ fn the_other_zones_must_be_whole_ready_and_updated() {
     {
         let mut b = fixtures::set("b", spec);
         (b.status.replicas, b.status.updated_replicas) = (status, updated);
-        let refusal = Refusal::PeerUnhealthy { set: "b".into(), outdated: expected.0, unready: expected.1 };
+        let refusal =
+            Refusal::PeerUnhealthy { set: "b".into(), zone: InZone(None), outdated: expected.0, unready: expected.1 };
         assert_eq!(verdict(b, ready, &Tracked::new(), &Ledger::default()), Err(refusal));
     }
     assert_eq!(verdict(fixtures::set("b", 0), 0, &Tracked::new(), &Ledger::default()), Ok(()));
@@ -67,7 +69,10 @@ fn an_invalid_time_on_another_zone_is_refused_naming_set_and_key() {
 fn an_open_entry_holds_the_group() {
     let mut scene = Scene::of(fixtures::set("b", 3));
     scene.is_admitted(2);
-    assert_eq!(verdict(scene.set, 3, &Tracked::new(), &scene.ledger), Err(Refusal::GroupBusy { set: "b".into() }));
+    assert_eq!(
+        verdict(scene.set, 3, &Tracked::new(), &scene.ledger),
+        Err(Refusal::GroupBusy { set: "b".into(), zone: InZone(None) })
+    );
 }
 
 #[test]
@@ -87,7 +92,7 @@ fn an_ordinal_without_a_started_pod_goes_only_if_it_has_no_bound_claim() {
     Arc::make_mut(pods.get_mut(&3).unwrap()).started = false;
     pods.remove(&4);
     let mut departure = Departure::new(&set, set.shape.departing(&set.shape.with_replicas(2)), pods);
-    let check = |departure: &Departure| departure.check(&set, &terms(&set).unwrap().unwrap());
+    let check = |departure: &Departure| departure.check(&set, &terms(&set).unwrap().unwrap(), true);
     departure.note_bound_claims(&set, &["data-db-1", "data-db-2", "data-db-x-3", "logs-db-4"].map(String::from));
     assert!(departure.needs_claims(&set) && check(&departure).is_ok());
     departure.note_bound_claims(&set, &["data-db-3", "data-db-4"].map(String::from));
@@ -98,6 +103,28 @@ fn an_ordinal_without_a_started_pod_goes_only_if_it_has_no_bound_claim() {
 fn a_port_name_that_a_pod_lacks_is_refused_naming_the_key() {
     let set = fixtures::set("db", 1).annotated(PORT, "http");
     let departure = Departure::new(&set, set.shape.wanted(), fixtures::pods(&set));
-    let refusal = departure.check(&set, &terms(&set).unwrap().unwrap()).unwrap_err();
+    let refusal = departure.check(&set, &terms(&set).unwrap().unwrap(), true).unwrap_err();
     assert!(refusal.to_string().contains(PORT) && !refusal.is_temporary());
+}
+
+#[test]
+fn a_pod_with_no_address_is_refused_before_any_other_is_called() {
+    let set = fixtures::set("db", 2);
+    let mut pods = fixtures::pods(&set);
+    Arc::make_mut(pods.get_mut(&1).unwrap()).ip = None;
+    let check = |awaited| {
+        Departure::new(&set, set.shape.wanted(), pods.clone()).check(&set, &terms(&set).unwrap().unwrap(), awaited)
+    };
+    assert_eq!((check(true), check(false)), (Err(Refusal::Unaddressed { pods: "db-1".into() }), Ok(())));
+}
+
+#[test]
+fn a_zone_that_only_the_cache_calls_healthy_is_not_believed() {
+    let b = fixtures::set("b", 3);
+    let cached = Peer { set: Arc::new(b.clone()), ready_pods: 3, zone: None };
+    let mut unready = b.clone();
+    unready.status.ready_replicas = 2;
+    let believed =
+        [Some(&b), Some(&unready), Some(&b.clone().scaled(2)), None].map(|live| confirm(&cached, live).is_ok());
+    assert_eq!(believed, [true, false, false, false]);
 }

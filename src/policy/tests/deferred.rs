@@ -1,10 +1,10 @@
 use super::*;
-use crate::model::settings::{MODE, NO_DOWNSCALE};
+use crate::model::settings::{MODE, NO_DOWNSCALE, RECEIPT, UNREACHABLE};
 
 /// 5 to 2, with pods 2 and 4 done and pod 3 still draining.
 fn draining() -> Scene {
     let mut scene = Scene::of(fixtures::set("db", 5).annotated(MODE, "deferred"));
-    assert_eq!(scene.ask(2, Purpose::Defer(2)), Ok(Progress::Deferred));
+    assert_eq!(scene.ask(2, Purpose::Defer { to: 2, needs_receipt: false }), Ok(Progress::Deferred(None)));
     scene.answer(|ordinal| status(if ordinal == 3 { 202 } else { 204 }));
     scene
 }
@@ -33,7 +33,7 @@ fn repeating_the_request_changes_nothing() {
     let mut scene = draining();
     let before = scene.ledger.clone();
     scene.wait(GRACE);
-    assert_eq!(scene.ask(2, Purpose::Defer(2)), Ok(Progress::Deferred));
+    assert_eq!(scene.ask(2, Purpose::Defer { to: 2, needs_receipt: false }), Ok(Progress::Deferred(None)));
     assert_eq!(scene.ledger, before);
 }
 
@@ -82,4 +82,36 @@ fn a_pod_that_is_away_is_waited_for_but_one_that_refuses_ends_it() {
         scene.answer(|_| reply.clone());
         assert_eq!(scene.entry().is_open(), open);
     }
+}
+
+#[test]
+fn an_update_starts_nothing_until_the_stored_set_bears_its_receipt() {
+    for stored in [true, false] {
+        let mut scene =
+            Scene::of(fixtures::set("db", 5).annotated(MODE, "deferred").annotated(RECEIPT, "an earlier one"));
+        let first = scene.ask(4, Purpose::Defer { to: 4, needs_receipt: true });
+        assert_eq!(scene.ask(4, Purpose::Defer { to: 4, needs_receipt: true }), first);
+        let Ok(Progress::Deferred(Some(receipt))) = first else { panic!("{first:?}") };
+        assert_eq!(scene.step(), Step::Wait(Some(GRACE)));
+        if stored {
+            scene.set = scene.set.clone().annotated(RECEIPT, &receipt);
+        }
+        scene.wait(GRACE);
+        assert_eq!(matches!(scene.step(), Step::Call(_)), stored);
+        assert_eq!(admit::repeats_deferral(&scene.ledger, &scene.set, 4), stored);
+    }
+}
+
+#[test]
+fn a_skipped_pod_is_tried_again_while_others_drain_and_is_reported_if_it_goes() {
+    let mut scene = Scene::of(fixtures::set("db", 5).annotated(MODE, "deferred").annotated(UNREACHABLE, "skip"));
+    scene.ask(3, Purpose::Defer { to: 3, needs_receipt: false }).unwrap();
+    for draining in [202, 204] {
+        scene.wait(GRACE);
+        let calls =
+            scene.answer(|ordinal| if ordinal == 3 { Reply::Unreachable("refused".into()) } else { status(draining) });
+        assert_eq!(calls.len(), 2);
+    }
+    scene.ask(3, Purpose::Lower).unwrap();
+    assert_eq!(scene.happened.last(), Some(&Happening::Skipped(vec![3])));
 }

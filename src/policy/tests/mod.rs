@@ -75,6 +75,7 @@ impl Scene {
             set: Arc::new(self.set.clone()),
             terms: terms(&self.set)?.unwrap(),
             departure: Departure::new(&self.set, ordinals, self.pods.clone()),
+            ignores_start: None,
             tracked: Tracked::new(),
             purpose,
             asker: Asker::default(),

@@ -236,3 +236,15 @@ fn a_drain_follows_retry_after_and_ends_at_the_timeout_however_often_it_is_asked
     assert_eq!(scene.answer(|_| status(204)), [(Delete, 4)]);
     assert!(scene.failure().contains(DRAIN_TIMEOUT));
 }
+
+#[test]
+fn a_debt_whose_pod_cannot_be_called_does_not_block_a_new_endpoint_for_long() {
+    let mut scene = Scene::new();
+    scene.is_admitted(4);
+    scene.answer(|_| status(500));
+    scene.pods.remove(&4);
+    scene.set = scene.set.clone().annotated(PORT, "81");
+    assert_eq!(scene.ask(4, Purpose::Block), Err(Refusal::EndpointChanged));
+    scene.wait(GRACE);
+    assert!(scene.is_admitted(4));
+}

@@ -77,8 +77,8 @@ fn a_leader_whose_connections_stall_steps_down_notices_within_a_minute_and_refus
 
     within(Duration::from_mins(1).saturating_sub(stalled.elapsed()), "the stall to be noticed", || {
         let failures = fixture.replica(0).logged("watch failed; listing again");
-        let noticed = |path| failures.iter().any(|it| it.field("path").ends_with(path) && it.raw.contains("stalled"));
-        if noticed("/statefulsets") && noticed("/pods") { Ok(()) } else { Err(format!("{failures:?}")) }
+        let noticed = |name| failures.iter().any(|it| it.field("resource") == name && it.raw.contains("stalled"));
+        if noticed("statefulsets.apps") && noticed("pods") { Ok(()) } else { Err(format!("{failures:?}")) }
     });
     println!("the stall was noticed in {:.1?}", stalled.elapsed());
     refuses_only_scale_downs("has lost its watch", 3);

@@ -1,0 +1,72 @@
+//! What a watch covers, and whether what it has delivered can be trusted.
+
+use std::sync::Mutex;
+
+use tokio::{sync::Notify, time::Instant};
+
+use super::paths::{Resource, with_query};
+use crate::{model::scope::Scope, process::lock};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Health {
+    /// Starting, failed or stalled.
+    Doubted,
+    Live,
+    /// The API server does not serve the resource, so there are no such objects.
+    Absent,
+    /// We may not watch it, which says nothing about what exists.
+    Forbidden,
+}
+
+#[derive(Debug)]
+pub struct Feed {
+    pub resource: Resource,
+    pub scope: Scope,
+    /// A selector's parameter and value.
+    selector: (&'static str, String),
+    /// What stops working if it is absent or forbidden. `None` if nothing works without it.
+    pub(super) needed_for: Option<&'static str>,
+    /// With the time at which a live watch counts as stalled.
+    state: Mutex<(Health, Instant)>,
+    pub(super) wanted: Notify,
+}
+
+impl Feed {
+    pub fn new(resource: Resource, scope: &Scope) -> Self {
+        let (state, selector) = (Mutex::new((Health::Doubted, Instant::now())), ("", String::new()));
+        Self { resource, scope: scope.clone(), selector, needed_for: None, state, wanted: Notify::new() }
+    }
+
+    pub fn named(self, name: &str) -> Self {
+        Self { selector: ("fieldSelector", format!("metadata.name={name}")), ..self }
+    }
+
+    pub fn labelled(self, selector: &str) -> Self {
+        Self { selector: ("labelSelector", selector.to_owned()), ..self }
+    }
+
+    pub fn optional(self, feature: &'static str) -> Self {
+        Self { needed_for: Some(feature), ..self }
+    }
+
+    pub(super) fn path(&self) -> String {
+        with_query(&self.resource.within(&self.scope), self.selector.0, &self.selector.1)
+    }
+
+    pub fn health(&self) -> Health {
+        match *lock(&self.state) {
+            (Health::Live, until) if Instant::now() >= until => Health::Doubted,
+            (health, _) => health,
+        }
+    }
+
+    /// `until` matters only for [`Health::Live`].
+    pub fn set_health(&self, health: Health, until: Instant) {
+        *lock(&self.state) = (health, until);
+    }
+
+    /// Has an absent or forbidden resource looked for again now, because something suggests that it has arrived.
+    pub fn look_again(&self) {
+        self.wanted.notify_waiters();
+    }
+}

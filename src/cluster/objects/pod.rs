@@ -1,0 +1,115 @@
+//! A pod.
+
+use serde::{Deserialize, de::IgnoredAny};
+
+use super::{Meta, nullable};
+use crate::model;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Pod {
+    pub metadata: Meta,
+    spec: PodSpec,
+    status: PodStatus,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodSpec {
+    #[serde(deserialize_with = "nullable")]
+    containers: Vec<Container>,
+    /// Sidecars are init containers, and may serve the endpoint.
+    init_containers: Vec<Container>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Container {
+    ports: Vec<ContainerPort>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ContainerPort {
+    name: Option<String>,
+    container_port: u16,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodStatus {
+    phase: String,
+    #[serde(rename = "podIP")]
+    pod_ip: String,
+    conditions: Vec<Condition>,
+    container_statuses: Vec<ContainerStatus>,
+    init_container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: String,
+    status: String,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ContainerStatus {
+    restart_count: u32,
+    state: ContainerState,
+    last_state: ContainerState,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct ContainerState {
+    running: Option<IgnoredAny>,
+    terminated: Option<IgnoredAny>,
+}
+
+impl ContainerStatus {
+    fn has_run(&self) -> bool {
+        let ran = |state: &ContainerState| state.running.is_some() || state.terminated.is_some();
+        self.restart_count > 0 || ran(&self.state) || ran(&self.last_state)
+    }
+}
+
+impl Pod {
+    pub fn into_model(self) -> model::pod::Pod {
+        let Self { metadata, spec, status } = self;
+        let terminating = metadata.deletion_timestamp.is_some();
+        let ports = spec.containers.into_iter().chain(spec.init_containers).flat_map(|container| container.ports);
+        let containers = &status.container_statuses;
+        model::pod::Pod {
+            owner: metadata.controller().map(|owner| owner.uid.clone()),
+            name: metadata.name,
+            uid: metadata.uid,
+            labels: metadata.labels,
+            ip: status.pod_ip.parse().ok(),
+            ports: ports.filter_map(|port| Some((port.name?, port.container_port))).collect(),
+            started: !matches!(status.phase.as_str(), "" | "Pending")
+                || containers.iter().any(ContainerStatus::has_run),
+            ready: !terminating && status.conditions.iter().any(|it| it.r#type == "Ready" && it.status == "True"),
+            terminating,
+            zone: None,
+            restarts: containers
+                .iter()
+                .chain(&status.init_container_statuses)
+                .fold(0, |sum, container| sum.saturating_add(container.restart_count)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    #[test]
+    fn a_sidecars_restart_counts_but_its_running_does_not_start_the_pod() {
+        let status =
+            json!({"phase": "Pending", "initContainerStatuses": [{"restartCount": 2, "state": {"running": {}}}]});
+        let pod = serde_json::from_value::<super::Pod>(json!({"status": status})).unwrap().into_model();
+        assert_eq!((pod.restarts, pod.started), (2, false));
+    }
+}

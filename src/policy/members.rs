@@ -1,0 +1,177 @@
+//! The member list: what a ConfigMap should hold, and whether it is ours to write or delete.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use serde::Serialize;
+
+use super::start;
+use crate::model::{
+    endpoint::{Domain, Port},
+    ledger::{Entry, State},
+    names::is_dns_name,
+    ordinals::Ordinal,
+    pod::Pods,
+    settings::{Invalid, MEMBERS, MEMBERS_PORT},
+    workload::Workload,
+};
+
+/// A ConfigMap holds 1 MiB, and a member with the longest names takes under 700 bytes.
+const MOST_MEMBERS: u64 = 1500;
+
+pub type Data = BTreeMap<String, String>;
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Problem {
+    #[error(transparent)]
+    Setting(#[from] Invalid),
+    #[error("it would have over {MOST_MEMBERS} members")]
+    TooLong,
+    #[error("{0}")]
+    Unknown(String),
+}
+
+/// One set's part of a list.
+pub struct Source<'a> {
+    pub set: &'a Workload,
+    /// Every pod that bears the set's name, with its zone.
+    pub pods: Pods,
+    pub scale_down: Option<&'a Entry>,
+}
+
+#[derive(Serialize)]
+struct Member<'a> {
+    name: String,
+    ordinal: Ordinal,
+    set: &'a str,
+    address: String,
+    zone: Option<&'a str>,
+    leaving: bool,
+    #[serde(skip)]
+    wanted: bool,
+}
+
+/// The ConfigMap that the set asks for.
+pub fn name(set: &Workload) -> Result<Option<String>, Invalid> {
+    set.settings.parsed(MEMBERS, |name| is_dns_name(name).then(|| name.to_owned()).ok_or("expected a ConfigMap's name"))
+}
+
+/// Splits the sets that name one ConfigMap into those that share it, and those of other groups.
+///
+/// A set that owns it already keeps it, so that a newcomer cannot take a list away.
+pub fn sharers(sets: Vec<Arc<Workload>>, owners: &[String]) -> (Vec<Arc<Workload>>, Vec<Arc<Workload>>) {
+    let first = sets.iter().find(|set| owners.contains(&set.uid)).or(sets.first()).cloned();
+    sets.into_iter().partition(|set| {
+        first.as_ref().is_some_and(|first| {
+            first.uid == set.uid || (set.settings.group().is_some() && set.settings.group() == first.settings.group())
+        })
+    })
+}
+
+/// In the order of `sources`, then by ordinal.
+pub fn data(sources: &[Source<'_>], domain: Domain<'_>) -> Result<Data, Problem> {
+    let size = |source: &Source<'_>| u64::from(source.set.shape.replicas).max(source.pods.len() as u64);
+    if sources.iter().map(size).sum::<u64>() > MOST_MEMBERS {
+        return Err(Problem::TooLong);
+    }
+    let (mut members, mut services) = (Vec::new(), BTreeSet::new());
+    for source in sources {
+        let service = service_address(source, domain)?;
+        members.extend(members_of(source, &service)?);
+        services.insert(service);
+    }
+    let addresses: Vec<_> =
+        members.iter().filter(|member| member.wanted).map(|member| member.address.as_str()).collect();
+    let json = serde_json::to_string(&members).map_err(|error| Problem::Unknown(error.to_string()))?;
+    Ok(Data::from([
+        ("addresses".into(), addresses.join(",")),
+        ("discovery-address".into(), Vec::from_iter(services).join(",")),
+        ("members.json".into(), json),
+    ]))
+}
+
+fn service_address(Source { set, pods, .. }: &Source<'_>, domain: Domain<'_>) -> Result<String, Invalid> {
+    if set.service_name.is_empty() {
+        return Err(Invalid::NoServiceName);
+    }
+    let host = format!("{}.{}.svc.{}", set.service_name, domain.namespace, domain.cluster);
+    let number = match set.settings.parsed(MEMBERS_PORT, Port::parse)? {
+        None => return Ok(host),
+        Some(Port::Number(number)) => number,
+        Some(named) => pods.values().find_map(|pod| named.on(pod)).ok_or_else(|| {
+            Invalid::value(MEMBERS_PORT, &named.to_string(), "no pod has a container port of that name")
+        })?,
+    };
+    Ok(format!("{host}:{number}"))
+}
+
+/// The ordinals that the set wants, pod or no pod, so that a restart changes nothing; and pods on their way out.
+fn members_of<'a>(source: &'a Source<'_>, service: &str) -> Result<Vec<Member<'a>>, Problem> {
+    let Source { set, pods, scale_down } = source;
+    let ignores_start = start::is_in_question(set, &set.shape)
+        && start::is_ignored(set, &set.shape, pods).map_err(|why| Problem::Unknown(why.to_string()))?;
+    let wanted = if ignores_start { set.shape.without_start().wanted() } else { set.shape.wanted() };
+    let own = |ordinal: &Ordinal| pods.get(ordinal).filter(|pod| pod.owner.as_ref() == Some(&set.uid));
+    let ordinals: BTreeSet<_> = wanted.iter().chain(pods.keys().copied().filter(|n| own(n).is_some())).collect();
+    let member = |ordinal: Ordinal| Member {
+        name: set.key.pod(ordinal),
+        ordinal,
+        set: &set.key.name,
+        address: format!("{}.{service}", set.key.pod(ordinal)),
+        zone: own(&ordinal).and_then(|pod| pod.zone.as_deref()).or(set.settings.zone()),
+        leaving: !wanted.contains(ordinal)
+            || scale_down.and_then(|entry| entry.pods.get(&ordinal)).is_some_and(|slot| slot.state != State::Undoing),
+        wanted: wanted.contains(ordinal),
+    };
+    Ok(ordinals.into_iter().map(member).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::model::fixtures;
+
+    const DOMAIN: Domain<'_> = Domain { namespace: "ns", cluster: "c" };
+
+    #[test]
+    fn a_replaced_member_leaves_the_addresses_at_once_and_the_details_when_its_pod_is_gone() {
+        let mut set = fixtures::set("db", 2).annotated(MEMBERS_PORT, "7946").labelled("zone", "a");
+        let mut pods = fixtures::pods(&set);
+        Arc::make_mut(pods.get_mut(&0).unwrap()).zone = Some("own".into());
+        set.shape.reserved = [1].into_iter().collect();
+        let data = data(&[Source { set: &set, pods, scale_down: None }], DOMAIN).unwrap();
+        assert_eq!(data["addresses"], "db-0.headless.ns.svc.c:7946,db-2.headless.ns.svc.c:7946");
+        assert_eq!(data["discovery-address"], "headless.ns.svc.c:7946");
+        let member = |ordinal, zone, leaving| {
+            let (name, address) = (format!("db-{ordinal}"), format!("db-{ordinal}.headless.ns.svc.c:7946"));
+            json!({"name": name, "ordinal": ordinal, "set": "db", "address": address, "zone": zone, "leaving": leaving})
+        };
+        let expected = json!([member(0, "own", false), member(1, "a", true), member(2, "a", false)]);
+        assert_eq!(serde_json::from_str::<Value>(&data["members.json"]).unwrap(), expected);
+    }
+
+    #[test]
+    fn a_list_that_cannot_be_right_is_not_made() {
+        let make = |set: Workload| data(&[Source { set: &set, pods: Pods::new(), scale_down: None }], DOMAIN);
+        assert_eq!(make(fixtures::set("db", 2_000_000_000)), Err(Problem::TooLong));
+        for port in ["99999", "gossip"] {
+            assert!(
+                make(fixtures::set("db", 1).annotated(MEMBERS_PORT, port))
+                    .unwrap_err()
+                    .to_string()
+                    .contains(MEMBERS_PORT)
+            );
+        }
+    }
+
+    #[test]
+    fn a_list_is_shared_within_its_owners_group_only() {
+        let set = |name, group| Arc::new(fixtures::set(name, 1).labelled("rollout-group", group));
+        let (shared, others) = sharers(vec![set("a", "new"), set("b", "old"), set("c", "old")], &["uid-c".into()]);
+        assert_eq!((shared.len(), others[0].key.name.as_str()), (2, "a"));
+    }
+}
