@@ -5,15 +5,13 @@ use std::{ffi::OsString, net::IpAddr, path::PathBuf, time::Duration};
 use http::Uri;
 use tracing::Level;
 
-use super::flags::{self, Flags, Signed};
+use super::{
+    flags::{self, Flags, Signed},
+    namespaces,
+};
 use crate::{
     cluster::client::Options as Kubernetes,
-    model::{
-        call::Addressing,
-        duration::Go,
-        names::{is_dns_label, is_dns_name},
-        text::excerpt,
-    },
+    model::{call::Addressing, duration::Go, names::is_dns_name, scope::Scope, text::excerpt},
     pods,
     telemetry::logs::{self, Format},
 };
@@ -29,7 +27,10 @@ pub struct Config {
     pub address: Option<IpAddr>,
     pub http_port: u16,
     pub shutdown_delay: Duration,
-    pub namespace: String,
+    /// What is watched. Never empty, and no two overlap.
+    pub scopes: Vec<Scope>,
+    /// The namespace of our own objects, and the value of `X-Cluster`.
+    pub home: String,
     pub kubernetes: Kubernetes,
     /// In lower case, without a trailing dot.
     pub cluster_domain: String,
@@ -62,11 +63,11 @@ pub(super) struct Invalid {
     rule: String,
 }
 
-fn invalid(flag: &'static str, rule: impl Into<String>) -> Invalid {
+pub(super) fn invalid(flag: &'static str, rule: impl Into<String>) -> Invalid {
     Invalid { flag, rule: rule.into() }
 }
 
-fn must_be(flag: &'static str, wanted: &str, given: &impl ToString) -> Invalid {
+pub(super) fn must_be(flag: &'static str, wanted: &str, given: &impl ToString) -> Invalid {
     invalid(flag, format!("must be {wanted}, not \"{}\"", excerpt(&given.to_string(), 80)))
 }
 
@@ -74,12 +75,16 @@ impl Config {
     pub(super) fn new(flags: Flags, without_effect: Vec<&'static str>) -> Result<Self, Invalid> {
         let Flags { cluster, webhooks, server, downscale, pods, controllers, logs, inert } = flags;
         check_inert(&inert)?;
+        let scopes = namespaces::scopes(cluster.namespace.as_deref())?;
+        // A kubeconfig may lead to another cluster than the one that this pod is in.
+        let pods_own = || file(cluster.config_file.clone()).is_none().then(namespaces::pods_own).flatten();
         let config = Self {
             log: log_options(&logs)?,
             address: server.address,
             http_port: port("server.port", server.port)?,
             shutdown_delay: length("server.shutdown-delay", server.shutdown_delay)?,
-            namespace: namespace(cluster.namespace.as_deref())?,
+            home: namespaces::home(cluster.home.as_deref(), &scopes, pods_own)?,
+            scopes,
             cluster_domain: cluster_domain(&cluster.domain)?,
             kubernetes: kubernetes(cluster)?,
             https: https(webhooks)?,
@@ -113,15 +118,6 @@ fn log_options(flags: &flags::Logs) -> Result<logs::Options, Invalid> {
         other => return Err(must_be("log.level", "debug, info, warn or error", &other)),
     };
     Ok(logs::Options { format, level })
-}
-
-fn namespace(name: Option<&str>) -> Result<String, Invalid> {
-    const FLAG: &str = "kubernetes.namespace";
-    match name {
-        None | Some("") => Err(invalid(FLAG, "is required: name the namespace to watch, or see --help")),
-        Some(name) if is_dns_label(name) => Ok(name.to_owned()),
-        Some(name) => Err(must_be(FLAG, "one namespace's name (up to 63 of a-z, 0-9 and -)", &name)),
-    }
 }
 
 fn cluster_domain(given: &str) -> Result<String, Invalid> {

@@ -145,9 +145,12 @@ pub(super) struct Flags {
 
 #[derive(Debug, Args)]
 pub(super) struct Cluster {
-    /// Namespace to watch (required)
+    /// Namespace to watch, several with commas between, or * for all (required)
     #[arg(id = "kubernetes.namespace", value_name = "NAME")]
     pub namespace: Option<String>,
+    /// Namespace of stepdown's own objects; without it, the watched one if there is just one, else the pod's own
+    #[arg(id = "kubernetes.home-namespace", value_name = "NAME")]
+    pub home: Option<String>,
     /// URL of the API server, in place of the one in the kubeconfig or the pod's environment
     #[arg(id = "kubernetes.api-url", value_name = "URL")]
     pub api_url: Option<String>,

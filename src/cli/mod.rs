@@ -3,6 +3,7 @@
 mod argv;
 mod config;
 mod flags;
+mod namespaces;
 mod serve;
 
 use std::{ffi::OsString, process::ExitCode, sync::Arc};

@@ -24,7 +24,7 @@ use crate::{
     },
     controller::{self, members::Members},
     downscale::{self, Downscaler, report::Announcer},
-    model::{Timestamp, call::Addressing, ledger::Timing, scope::Scope, version::Version},
+    model::{Timestamp, call::Addressing, ledger::Timing, version::Version},
     pods,
     process::Process,
     server,
@@ -57,7 +57,7 @@ async fn serve(config: &Config) -> anyhow::Result<()> {
         }
         None => None,
     };
-    let client = Client::connect(&config.kubernetes, &config.namespace, metrics.clone()).await?;
+    let client = Client::connect(&config.kubernetes, &config.home, metrics.clone()).await?;
     for flag in &config.without_effect {
         tracing::warn!(flag, "this flag is accepted and has no effect");
     }
@@ -86,9 +86,9 @@ async fn serve(config: &Config) -> anyhow::Result<()> {
             tracing::warn!("the webhooks are off; turn them on with -server-tls.enabled");
             return Ok(());
         };
-        let namespace = config.namespace.clone();
+        let scopes = config.scopes.clone();
         let context =
-            webhook::Context { downscaler: downscaler.clone(), metrics: metrics.clone(), namespace, request_timeout };
+            webhook::Context { downscaler: downscaler.clone(), metrics: metrics.clone(), scopes, request_timeout };
         server::serve(listener, webhook::router(context), Some(tls), metrics.clone(), closing.clone(), request_timeout)
             .await
     };
@@ -128,12 +128,12 @@ async fn start(
     signal: &CancellationToken,
 ) -> Option<tokio::task::JoinHandle<()>> {
     let downscale::Parts { process, cache, journals, .. } = &downscaler.parts;
-    let scopes = [Scope::Namespace(config.namespace.clone())];
+    let scopes = &config.scopes;
     process.spawn(check_version(client.clone()));
-    let missing = cluster::access::missing_lease_verbs(client, &config.namespace).await;
+    let missing = cluster::access::missing_lease_verbs(client, scopes, &config.home).await;
     let election = if missing.is_empty() {
-        lease::keep_in_leases(journals, client, &scopes).await;
-        Some(tokio::spawn(Election::new(process.clone(), client, &config.namespace).run(signal.clone())))
+        lease::keep_in_leases(journals, client, scopes).await;
+        Some(tokio::spawn(Election::new(process.clone(), client, &config.home).run(signal.clone())))
     } else {
         tracing::warn!(
             missing = format!("{} on leases.coordination.k8s.io", missing.join(", ")),
@@ -144,9 +144,9 @@ async fn start(
         None
     };
     metrics.set_ledger_mode(election.is_some());
-    cache.fill(client, &scopes, config.addressing == Addressing::EndpointSlice).await;
+    cache.fill(client, scopes, config.addressing == Addressing::EndpointSlice).await;
     if config.members {
-        process.spawn(Members::new(downscaler.clone(), Lists::watch(process, client, &scopes), events.clone()).run());
+        process.spawn(Members::new(downscaler.clone(), Lists::watch(process, client, scopes), events.clone()).run());
     }
     process.spawn(controller::settle::run(downscaler.clone()));
     process.spawn(controller::gauges::run(downscaler.clone(), metrics.clone()));

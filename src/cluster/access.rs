@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::client::{Client, Error, JSON};
+use crate::model::scope::Scope;
 
 const RETRY: Duration = Duration::from_secs(1);
 
@@ -32,12 +33,15 @@ async fn is_allowed(client: &Client, attributes: serde_json::Value) -> Result<bo
 }
 
 /// Waits for a definite answer: an API server that is briefly away must not cost us the durable ledger.
-pub async fn missing_lease_verbs(client: &Client, namespace: &str) -> Vec<&'static str> {
+pub async fn missing_lease_verbs(client: &Client, scopes: &[Scope], home: &str) -> Vec<&'static str> {
     let client = &client.urgent(Duration::from_secs(5));
     let check = |verb: &'static str| async move {
         // A Role may be narrowed to our Leases' names, except for `create`, whose name RBAC cannot see.
-        let names: &[&str] = if verb == "create" { &[""] } else { &[super::journal::lease::NAME, super::leader::NAME] };
-        let reviews = names.iter().map(|name| is_allowed(client, json!({"group": "coordination.k8s.io", "resource": "leases", "namespace": namespace, "name": name, "verb": verb})));
+        let ledgers = scopes.iter().map(|scope| (scope.namespace().unwrap_or_default(), super::journal::lease::NAME));
+        let reviews = ledgers.chain([(home, super::leader::NAME)]).map(|(namespace, name)| {
+            let name = if verb == "create" { "" } else { name };
+            is_allowed(client, json!({"group": "coordination.k8s.io", "resource": "leases", "namespace": namespace, "name": name, "verb": verb}))
+        });
         Ok::<_, Error>(futures::future::try_join_all(reviews).await?.contains(&false).then_some(verb))
     };
     loop {

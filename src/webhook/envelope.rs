@@ -76,7 +76,7 @@ async fn decide<R: Route>(call: &Admission<'_, R::Glance>) -> Verdict {
     if !is_dns_label(namespace) {
         return undecodable(&Rejection::Malformed("its request has no valid namespace".into()));
     }
-    if *namespace != call.context.namespace {
+    if !call.context.scopes.iter().any(|scope| scope.covers(namespace)) {
         return Verdict::allow("namespace-not-watched")
             .warn([format!("stepdown does not watch the namespace {namespace}, so it has not checked this change")]);
     }

@@ -21,13 +21,13 @@ use axum::{
 };
 
 use self::envelope::Route;
-use crate::{downscale::Downscaler, telemetry::metrics::Metrics};
+use crate::{downscale::Downscaler, model::scope::Scope, telemetry::metrics::Metrics};
 
 pub struct Context {
     pub downscaler: Arc<Downscaler>,
     pub metrics: Arc<Metrics>,
-    /// The namespace that we were asked to watch.
-    pub namespace: String,
+    /// What we were asked to watch.
+    pub scopes: Vec<Scope>,
     pub request_timeout: Duration,
 }
 

@@ -37,7 +37,7 @@ impl Server {
         let router = router(Context {
             downscaler: replica.downscaler.clone(),
             metrics: Arc::new(Metrics::new()),
-            namespace: "ns".into(),
+            scopes: vec![crate::model::scope::Scope::Namespace("ns".into())],
             request_timeout: Duration::from_secs(10),
         });
         Self { simulation, replica, router }
