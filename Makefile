@@ -7,7 +7,7 @@ export RUST_TEST_THREADS ?= 8
 
 SHELL_SCRIPTS := .ci/run certs/generate certs/install $(wildcard scripts/*)
 
-.PHONY: help test chaos smoke capture-reviews demo dev bench lint tools helm
+.PHONY: help test chaos smoke capture-reviews demo dev bench lint manifests tools helm
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -40,6 +40,9 @@ lint: ## Check formatting, clippy and the shell scripts
 	$(CARGO) clippy --locked --all-targets -- -D warnings
 	$(CARGO) clippy --locked --test chaos -- -D warnings
 	shellcheck $(SHELL_SCRIPTS)
+
+manifests: helm ## Render the plain manifests from the chart
+	scripts/render-manifests
 
 tools: ## Get etcd, Kubernetes' control plane and kubectl into .tools/bin
 	@scripts/get-tools

@@ -1,12 +1,13 @@
+# Rendered from the chart by `make manifests`. Do not edit.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: stepdown
-  namespace: stepdown
+  namespace: "stepdown"
   labels:
+    app.kubernetes.io/instance: stepdown
     app.kubernetes.io/name: stepdown
 spec:
-  # The replicas share the ledger through a Lease. Without rbac.yaml's rule for Leases, run one and use Recreate.
   replicas: 2
   strategy:
     type: RollingUpdate
@@ -16,32 +17,48 @@ spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: stepdown
+      app.kubernetes.io/instance: "stepdown"
   template:
     metadata:
       labels:
+        app.kubernetes.io/instance: stepdown
         app.kubernetes.io/name: stepdown
     spec:
       serviceAccountName: stepdown
+      # The shutdown delay, and then time to finish the reviews in flight.
       terminationGracePeriodSeconds: 60
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: stepdown
+              app.kubernetes.io/instance: "stepdown"
       securityContext:
+        runAsGroup: 65532
         runAsNonRoot: true
         runAsUser: 65532
-        runAsGroup: 65532
         seccompProfile:
           type: RuntimeDefault
       containers:
         - name: stepdown
-          # Name your own image under `images` in kustomization.yaml.
-          image: stepdown
+          image: "stepdown:0.1.0"
+          imagePullPolicy: IfNotPresent
           args:
             - -kubernetes.namespace=$(POD_NAMESPACE)
+            - -kubernetes.cluster-domain=cluster.local.
             - -log.level=info
-            # Long enough for the API server to stop sending reviews to a pod that is leaving.
+            - -log.format=logfmt
             - -server.shutdown-delay=5s
             - -server-tls.enabled=true
-            - -server-tls.self-signed-cert.enabled=false
-            - -server-tls.cert-file=/etc/stepdown/tls/tls.crt
-            - -server-tls.key-file=/etc/stepdown/tls/tls.key
+            - -server-tls.request-timeout=10s
+            - -server-tls.self-signed-cert.secret-name=stepdown-certificate
+            - -server-tls.self-signed-cert.dns-name=stepdown.$(POD_NAMESPACE).svc
+            - -server-tls.self-signed-cert.expiration=1y
+            - -pods.addressing=pod-ip
+            - -members.enabled=true
           env:
             - name: POD_NAMESPACE
               valueFrom:
@@ -61,23 +78,15 @@ spec:
             httpGet:
               path: /healthz
               port: http-metrics
-          # No CPU limit: a throttled webhook slows the API server's writes.
+            timeoutSeconds: 5
           resources:
+            limits:
+              memory: 200Mi
             requests:
               cpu: 50m
               memory: 32Mi
-            limits:
-              memory: 200Mi
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-          volumeMounts:
-            - name: tls
-              mountPath: /etc/stepdown/tls
-              readOnly: true
-      volumes:
-        - name: tls
-          secret:
-            secretName: stepdown-tls

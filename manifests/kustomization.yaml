@@ -1,7 +1,4 @@
-# stepdown, guarding the namespace that it runs in. It also needs a certificate:
-#
-#   kubectl apply -k manifests
-#   certs/generate && certs/install
+# stepdown with the chart's defaults, guarding the namespace that it runs in: kubectl apply -k manifests
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: stepdown
@@ -10,15 +7,13 @@ resources:
   - rbac.yaml
   - deployment.yaml
   - service.yaml
+  - pod-disruption-budget.yaml
   - validating-webhook.yaml
   - mutating-webhook.yaml
-  # - optional/zone-tracker-rbac.yaml
-  # - optional/deployments-rbac.yaml
 images:
   - name: stepdown
-    newName: stepdown
-    newTag: 0.1.0
-# To guard another namespace, change `namespace` above: the webhooks' selectors follow it.
+    newName: stepdown # Name your own image here.
+# To guard another namespace, change `namespace` above: the webhooks follow it.
 replacements:
   - source:
       kind: ServiceAccount
@@ -27,4 +22,5 @@ replacements:
       - select:
           group: admissionregistration.k8s.io
         fieldPaths:
-          - webhooks.*.namespaceSelector.matchLabels.[kubernetes.io/metadata.name]
+          - metadata.labels.[grafana.com/namespace]
+          - webhooks.*.namespaceSelector.matchExpressions.0.values.0

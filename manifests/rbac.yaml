@@ -1,15 +1,54 @@
-# What stepdown needs with its default flags. optional/ has the permissions of features that are off by default.
+# Rendered from the chart by `make manifests`. Do not edit.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: stepdown
-  namespace: stepdown
+  namespace: "stepdown"
+  labels:
+    app.kubernetes.io/instance: stepdown
+    app.kubernetes.io/name: stepdown
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: stepdown-ca-bundle
+  labels:
+    app.kubernetes.io/instance: stepdown
+    app.kubernetes.io/name: stepdown
+rules:
+  # To give its own webhooks the certificate's CA.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
+    verbs: [list, watch]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
+    resourceNames: [stepdown]
+    verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: stepdown-ca-bundle
+  labels:
+    app.kubernetes.io/instance: stepdown
+    app.kubernetes.io/name: stepdown
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: stepdown-ca-bundle
+subjects:
+  - kind: ServiceAccount
+    name: stepdown
+    namespace: "stepdown"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: stepdown
-  namespace: stepdown
+  namespace: "stepdown"
+  labels:
+    app.kubernetes.io/instance: stepdown
+    app.kubernetes.io/name: stepdown
 rules:
   # patch writes annotations: the time of the last scale-down, and the fence that voids an abandoned one.
   - apiGroups: [apps, apps.kruise.io]
@@ -25,7 +64,7 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
-  # Member lists, and the zone tracker if it is on.
+  # Member lists.
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, list, watch, create, update, delete]
@@ -33,12 +72,23 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create, get, list, watch, update]
+  # The certificate. RBAC cannot limit create to one name.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: ["stepdown-certificate"]
+    verbs: [get, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: stepdown
-  namespace: stepdown
+  namespace: "stepdown"
+  labels:
+    app.kubernetes.io/instance: stepdown
+    app.kubernetes.io/name: stepdown
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -46,4 +96,4 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: stepdown
-    namespace: stepdown
+    namespace: "stepdown"

@@ -1,25 +1,29 @@
-# The guards. They fail closed, but only edits that can remove a pod reach them: while stepdown is down, scale-ups and
-# other edits still pass. The matchConditions need Kubernetes 1.28.
-#
-# Do not add an objectSelector: a Scale has no labels, so `kubectl scale` and autoscalers would go unguarded.
+# Rendered from the chart by `make manifests`. Do not edit.
+# The guards. Only requests that can remove a pod reach them: while stepdown is down, scale-ups and other edits still
+# pass. An objectSelector would not do: a Scale has no labels, so `kubectl scale` and autoscalers would go unguarded.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
   name: stepdown
+  labels:
+    app.kubernetes.io/instance: stepdown
+    app.kubernetes.io/name: stepdown
+    grafana.com/inject-rollout-operator-ca: "true"
+    grafana.com/namespace: stepdown
 webhooks:
   - name: no-downscale.stepdown.dev
     admissionReviewVersions: [v1]
     clientConfig:
       service:
         name: stepdown
-        namespace: stepdown
+        namespace: "stepdown"
         path: /admission/no-downscale
     failurePolicy: Fail
     sideEffects: None
     timeoutSeconds: 10
     namespaceSelector:
-      matchLabels:
-        kubernetes.io/metadata.name: stepdown
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: In, values: ["stepdown"]}
     rules:
       - apiGroups: [apps]
         apiVersions: [v1]
@@ -43,14 +47,14 @@ webhooks:
     clientConfig:
       service:
         name: stepdown
-        namespace: stepdown
+        namespace: "stepdown"
         path: /admission/prepare-downscale
     failurePolicy: Fail
     sideEffects: NoneOnDryRun
     timeoutSeconds: 10
     namespaceSelector:
-      matchLabels:
-        kubernetes.io/metadata.name: stepdown
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: In, values: ["stepdown"]}
     rules:
       - apiGroups: [apps]
         apiVersions: [v1]

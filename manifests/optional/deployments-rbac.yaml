@@ -1,11 +1,14 @@
-# Needed only if you add deployments/scale or replicasets/scale to the no-downscale webhook's rules: a Scale has no
-# labels, so stepdown reads its parent.
+# Rendered from the chart by `make manifests`, with webhooks.guardDeployments=true. Do not edit.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: stepdown-deployments
-  namespace: stepdown
+  namespace: "stepdown"
+  labels:
+    app.kubernetes.io/instance: stepdown
+    app.kubernetes.io/name: stepdown
 rules:
+  # A Scale has no labels, so stepdown reads its parent.
   - apiGroups: [apps]
     resources: [deployments, replicasets]
     verbs: [get]
@@ -14,7 +17,10 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: stepdown-deployments
-  namespace: stepdown
+  namespace: "stepdown"
+  labels:
+    app.kubernetes.io/instance: stepdown
+    app.kubernetes.io/name: stepdown
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -22,4 +28,4 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: stepdown
-    namespace: stepdown
+    namespace: "stepdown"

@@ -1,9 +1,12 @@
-# Needed only with -use-zone-tracker.
+# Rendered from the chart by `make manifests`, with zoneTracker.enabled=true. Do not edit.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: stepdown-zone-tracker
-  namespace: stepdown
+  namespace: "stepdown"
+  labels:
+    app.kubernetes.io/instance: stepdown
+    app.kubernetes.io/name: stepdown
 rules:
   # RBAC cannot limit create to one name.
   - apiGroups: [""]
@@ -11,14 +14,17 @@ rules:
     verbs: [create]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [rollout-operator-zone-tracker]
+    resourceNames: ["rollout-operator-zone-tracker"]
     verbs: [get, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: stepdown-zone-tracker
-  namespace: stepdown
+  namespace: "stepdown"
+  labels:
+    app.kubernetes.io/instance: stepdown
+    app.kubernetes.io/name: stepdown
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -26,4 +32,4 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: stepdown
-    namespace: stepdown
+    namespace: "stepdown"

@@ -46,6 +46,10 @@ impl Target<'_> {
             if text(object, "/roleRef/kind") == "ClusterRole" {
                 unique(&mut object["roleRef"]["name"]);
             }
+            let is_about_webhooks = |rule: &&mut Value| rule["apiGroups"][0] == "admissionregistration.k8s.io";
+            for rule in each(object, "rules").filter(is_about_webhooks) {
+                each(rule, "resourceNames").for_each(unique);
+            }
             if let Some(label) = object.pointer_mut("/metadata/labels/grafana.com~1namespace") {
                 *label = self.namespace.into();
             }
@@ -64,9 +68,10 @@ impl Target<'_> {
         objects
     }
 
-    /// `rules` replaces those of the shipped Role, and `extra_rules` adds to them.
+    /// `rules` replaces all that is shipped, the ClusterRole too, and `extra_rules` adds to the Role.
     pub fn rbac(&self, rules: Option<&[Value]>, extra_rules: &[Value]) -> Vec<Value> {
         let mut objects = self.load("rbac.yaml");
+        objects.retain(|object| rules.is_none() || !text(object, "/kind").starts_with("ClusterRole"));
         let role = objects.iter_mut().find(|object| object["kind"] == "Role").expect("a Role");
         role["rules"] = [rules.unwrap_or(items(role, "/rules")), extra_rules].concat().into();
         objects

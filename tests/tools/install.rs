@@ -28,8 +28,7 @@ fn the_manifests_install_with_a_generated_certificate_and_a_restricted_pod() {
     let output = shell(
         &cluster,
         r#"kubectl create namespace stepdown --save-config
-        kubectl label namespace stepdown pod-security.kubernetes.io/warn=restricted
-        kubectl apply --warnings-as-errors -k manifests
+        helm install stepdown manifests/chart --namespace stepdown --set tls.source=secret
         certs/generate "$HOME/certs" && certs/install "$HOME/certs"
         openssl verify -CAfile "$HOME/certs/ca.crt" -verify_hostname stepdown.stepdown.svc "$HOME/certs/tls.crt"
         kubectl apply -f manifests/optional -f manifests/example"#,

@@ -1,0 +1,60 @@
+{{/* The server's flags. $(POD_NAMESPACE) lets kustomize move the plain manifests to another namespace. */}}
+{{- define "stepdown.args" -}}
+{{- if .Values.namespaces -}}
+- -kubernetes.namespace={{ include "stepdown.namespaces" . }}
+- -kubernetes.home-namespace=$(POD_NAMESPACE)
+{{- else -}}
+- -kubernetes.namespace=$(POD_NAMESPACE)
+{{- end }}
+- -kubernetes.cluster-domain={{ .Values.pods.clusterDomain }}
+- -log.level={{ .Values.log.level }}
+- -log.format={{ .Values.log.format }}
+- -server.shutdown-delay={{ .Values.shutdownDelaySeconds }}s
+- -server-tls.enabled=true
+- -server-tls.request-timeout={{ .Values.webhooks.timeoutSeconds }}s
+{{- if eq .Values.tls.source "selfSigned" }}
+- -server-tls.self-signed-cert.secret-name={{ include "stepdown.secretName" . }}
+- -server-tls.self-signed-cert.dns-name={{ include "stepdown.name" . }}.$(POD_NAMESPACE).svc
+- -server-tls.self-signed-cert.expiration={{ .Values.tls.selfSigned.expiration }}
+{{- else }}
+- -server-tls.self-signed-cert.enabled=false
+- -webhooks.update-ca-bundle=false
+- -server-tls.cert-file=/etc/stepdown/tls/tls.crt
+- -server-tls.key-file=/etc/stepdown/tls/tls.key
+{{- end }}
+{{- if .Values.tls.clientCAConfigMap }}
+- -server-tls.client-ca-file=/etc/stepdown/client-ca/ca.crt
+{{- end }}
+- -pods.addressing={{ .Values.pods.addressing }}
+{{- if .Values.pods.tls.caSecret }}
+- -pods.tls.ca-file=/etc/stepdown/pods-ca/ca.crt
+{{- end }}
+{{- if .Values.pods.tls.clientSecret }}
+- -pods.tls.cert-file=/etc/stepdown/pods-client/tls.crt
+- -pods.tls.key-file=/etc/stepdown/pods-client/tls.key
+{{- end }}
+- -members.enabled={{ .Values.members.enabled }}
+{{- if .Values.zoneTracker.enabled }}
+- -use-zone-tracker=true
+- -zone-tracker.config-map-name={{ .Values.zoneTracker.configMapName }}
+{{- end }}
+{{- range .Values.extraArgs }}
+- {{ quote . }}
+{{- end }}
+{{- end }}
+
+{{/* The volumes that those flags name, by their folder in /etc/stepdown. */}}
+{{- define "stepdown.volumes" -}}
+{{- if ne .Values.tls.source "selfSigned" }}
+tls: {secret: {secretName: {{ include "stepdown.secretName" . | quote }}}}
+{{- end }}
+{{- with .Values.tls.clientCAConfigMap }}
+client-ca: {configMap: {name: {{ quote . }}}}
+{{- end }}
+{{- with .Values.pods.tls.caSecret }}
+pods-ca: {secret: {secretName: {{ quote . }}, items: [{key: ca.crt, path: ca.crt}]}}
+{{- end }}
+{{- with .Values.pods.tls.clientSecret }}
+pods-client: {secret: {secretName: {{ quote . }}}}
+{{- end }}
+{{- end }}

@@ -1,0 +1,105 @@
+{{/* A role and its binding. Takes a dict of `root`, `namespace` ("*" for the cluster), `rules` and maybe `suffix`. */}}
+{{- define "stepdown.role" -}}
+{{- $cluster := eq .namespace "*" -}}
+{{- $kind := ternary "ClusterRole" "Role" $cluster -}}
+{{- $name := print (include (ternary "stepdown.clusterName" "stepdown.name" $cluster) .root) (.suffix | default "") -}}
+{{- $metadata := include "stepdown.metadata" (dict "root" .root "name" $name "namespace" .namespace) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+{{ $metadata }}
+rules:
+  {{- .rules | trim | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+{{ $metadata }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ $kind }}
+  name: {{ $name }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "stepdown.name" .root }}
+    namespace: {{ .root.Release.Namespace | quote }}
+{{- end }}
+
+{{/* Needed in each guarded namespace. */}}
+{{- define "stepdown.rules.guarded" }}
+# patch writes annotations: the time of the last scale-down, and the fence that voids an abandoned one.
+- apiGroups: [apps{{ if .Values.kruise.enabled }}, apps.kruise.io{{ end }}]
+  resources: [statefulsets]
+  verbs: [get, list, watch, patch]
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [get, list, watch]
+# An ordinal with a bound claim may hold data even while it has no pod.
+- apiGroups: [""]
+  resources: [persistentvolumeclaims]
+  verbs: [list]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]
+{{- if .Values.members.enabled }}
+# Member lists.
+- apiGroups: [""]
+  resources: [configmaps]
+  verbs: [get, list, watch, create, update, delete]
+{{- end }}
+{{- if eq .Values.pods.addressing "endpointslice" }}
+- apiGroups: [discovery.k8s.io]
+  resources: [endpointslices]
+  verbs: [list, watch]
+{{- end }}
+{{- end }}
+
+{{/* Needed in each guarded namespace and in stepdown's own. */}}
+{{- define "stepdown.rules.leases" }}
+# The ledger and leader election.
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [create, get, list, watch, update]
+{{- end }}
+
+{{/* Needed in stepdown's own namespace. */}}
+{{- define "stepdown.rules.home" }}
+{{- if eq .Values.tls.source "selfSigned" }}
+# The certificate. RBAC cannot limit create to one name.
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [create]
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [{{ include "stepdown.secretName" . | quote }}]
+  verbs: [get, update]
+{{- end }}
+{{- end }}
+
+{{- define "stepdown.rules.caBundle" }}
+# To give its own webhooks the certificate's CA.
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
+  verbs: [list, watch]
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
+  resourceNames: [{{ include "stepdown.clusterName" . }}]
+  verbs: [patch]
+{{- end }}
+
+{{- define "stepdown.rules.deployments" }}
+# A Scale has no labels, so stepdown reads its parent.
+- apiGroups: [apps]
+  resources: [deployments, replicasets]
+  verbs: [get]
+{{- end }}
+
+{{- define "stepdown.rules.zoneTracker" }}
+# RBAC cannot limit create to one name.
+- apiGroups: [""]
+  resources: [configmaps]
+  verbs: [create]
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [{{ .Values.zoneTracker.configMapName | quote }}]
+  verbs: [get, update]
+{{- end }}

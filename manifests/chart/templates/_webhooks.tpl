@@ -1,0 +1,73 @@
+{{/* No caBundle is ever rendered: whoever makes the certificate writes it, and an upgrade or a sync leaves it alone. */}}
+{{- define "stepdown.webhooks.metadata" -}}
+{{- $labels := dict "grafana.com/namespace" .Release.Namespace -}}
+{{- $annotations := .Values.webhooks.annotations | default dict | deepCopy -}}
+{{- if eq .Values.tls.source "selfSigned" -}}
+{{- $_ := set $labels "grafana.com/inject-rollout-operator-ca" "true" -}}
+{{- else if eq .Values.tls.source "certManager" -}}
+{{- $_ := set $annotations "cert-manager.io/inject-ca-from" (print .Release.Namespace "/" (include "stepdown.name" .)) -}}
+{{- end -}}
+{{ include "stepdown.metadata" (dict "root" . "name" (include "stepdown.clusterName" .) "namespace" "*" "labels" $labels) }}
+  {{- with $annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- end }}
+
+{{/* A webhook up to its rules. Takes a dict of `root`, `route`, `sideEffects` and maybe `name` and `failurePolicy`. */}}
+{{- define "stepdown.webhook" -}}
+{{- $webhooks := .root.Values.webhooks -}}
+{{- $guarded := include "stepdown.namespaces" .root | splitList "," -}}
+- name: {{ .name | default .route }}.stepdown.dev
+  admissionReviewVersions: [v1]
+  clientConfig:
+    service:
+      name: {{ include "stepdown.name" .root }}
+      namespace: {{ .root.Release.Namespace | quote }}
+      path: /admission/{{ .route }}
+  failurePolicy: {{ .failurePolicy | default $webhooks.failurePolicy }}
+  sideEffects: {{ .sideEffects }}
+  timeoutSeconds: {{ $webhooks.timeoutSeconds }}
+  {{- if not (has "*" $guarded) }}
+  namespaceSelector:
+    matchExpressions:
+      - {key: kubernetes.io/metadata.name, operator: In, values: {{ toJson $guarded }}}
+  {{- else if $webhooks.excludeNamespaces }}
+  namespaceSelector:
+    matchExpressions:
+      - {key: kubernetes.io/metadata.name, operator: NotIn, values: {{ toJson $webhooks.excludeNamespaces }}}
+  {{- end }}
+{{- end }}
+
+{{- define "stepdown.webhooks.setRules" -}}
+rules:
+  - apiGroups: [apps]
+    apiVersions: [v1]
+    operations: [UPDATE]
+    resources: [statefulsets, statefulsets/scale]
+    scope: Namespaced
+  {{- if .Values.kruise.enabled }}
+  - apiGroups: [apps.kruise.io]
+    apiVersions: [v1beta1]
+    operations: [UPDATE]
+    resources: [statefulsets, statefulsets/scale]
+    scope: Namespaced
+  {{- end }}
+{{- end }}
+
+{{/* CEL. A Scale omits `replicas` at 0. */}}
+{{- define "stepdown.cel.shrinks" -}}
+(has(object.spec.replicas) ? object.spec.replicas : 0)
+< (has(oldObject.spec.replicas) ? oldObject.spec.replicas : 0)
+{{- end }}
+
+{{- define "stepdown.cel.mayRemoveAPod" -}}
+{{ include "stepdown.cel.shrinks" . }}
+|| object.spec.?ordinals != oldObject.spec.?ordinals
+|| object.spec.?reserveOrdinals != oldObject.spec.?reserveOrdinals
+{{- end }}
+
+{{/* CEL that ends in "&& ", or nothing if only stepdown's own namespace is selected anyway. */}}
+{{- define "stepdown.cel.atHomeAnd" -}}
+{{- if ne (include "stepdown.namespaces" .) .Release.Namespace }}request.namespace == '{{ .Release.Namespace }}' && {{ end -}}
+{{- end }}

@@ -1,0 +1,36 @@
+# The guards. Only requests that can remove a pod reach them: while stepdown is down, scale-ups and other edits still
+# pass. An objectSelector would not do: a Scale has no labels, so `kubectl scale` and autoscalers would go unguarded.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+{{ include "stepdown.webhooks.metadata" . }}
+webhooks:
+  {{- range $route, $sideEffects := dict "no-downscale" "None" "prepare-downscale" "NoneOnDryRun" }}
+  {{- include "stepdown.webhook" (dict "root" $ "route" $route "sideEffects" $sideEffects) | nindent 2 }}
+    {{- include "stepdown.webhooks.setRules" $ | nindent 4 }}
+    matchConditions:
+      - name: may-remove-a-pod
+        expression: >-
+          {{- include "stepdown.cel.mayRemoveAPod" $ | nindent 10 }}
+  {{- end }}
+  {{- if .Values.webhooks.guardDeployments }}
+  {{- include "stepdown.webhook" (dict "root" . "name" "no-downscale-deployments" "route" "no-downscale" "sideEffects" "None") | nindent 2 }}
+    rules:
+      - apiGroups: [apps]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [deployments, deployments/scale, replicasets, replicasets/scale]
+        scope: Namespaced
+    matchConditions:
+      - name: shrinks
+        expression: >-
+          {{- include "stepdown.cel.shrinks" . | nindent 10 }}
+      # Every rolling update shrinks a ReplicaSet, stepdown's own too, and must not depend on this webhook.
+      - name: may-be-labelled
+        expression: >-
+          request.kind.kind == 'Scale'
+          || [object, oldObject].exists(o, has(o.metadata.labels) && 'grafana.com/no-downscale' in o.metadata.labels)
+      - name: not-stepdown-itself
+        expression: >-
+          !({{ include "stepdown.cel.atHomeAnd" . }}request.resource.resource == 'deployments'
+          && request.name == '{{ include "stepdown.name" . }}')
+  {{- end }}

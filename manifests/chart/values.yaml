@@ -1,0 +1,122 @@
+image:
+  repository: stepdown
+  # Empty: the chart's appVersion.
+  tag: ""
+  # "sha256:...", in place of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The objects' name. Empty: the release's, followed by -stepdown unless it has that word already.
+fullnameOverride: ""
+# Labels for every object.
+commonLabels: {}
+
+# The namespaces to guard, or ["*"] for all. Empty: the release's own.
+namespaces: []
+
+webhooks:
+  # Ignore lets every change through unguarded while stepdown is down.
+  failurePolicy: Fail
+  timeoutSeconds: 10
+  # Stamps the time of a scale-down within the update itself, and defers long drains.
+  mutating: true
+  # Honours grafana.com/no-downscale on Deployments and ReplicaSets too.
+  guardDeployments: false
+  # Left alone when `namespaces` is ["*"].
+  excludeNamespaces: [kube-system]
+  annotations: {}
+
+tls:
+  # selfSigned: stepdown makes and renews the certificate, and gives the webhooks its CA.
+  # certManager: cert-manager does.
+  # secret: you do, in a kubernetes.io/tls Secret.
+  source: selfSigned
+  # Empty: <name>-certificate for selfSigned, else <name>-tls.
+  secretName: ""
+  selfSigned:
+    expiration: 1y
+  certManager:
+    # Such as {kind: ClusterIssuer, name: internal}. Empty: the chart makes a CA of its own.
+    issuerRef: {}
+  # A ConfigMap with ca.crt. The webhooks then answer only a client whose certificate that CA signed.
+  clientCAConfigMap: ""
+
+# Calls to the guarded pods.
+pods:
+  # pod-ip, dns or endpointslice.
+  addressing: pod-ip
+  clusterDomain: cluster.local.
+  tls:
+    # A Secret with the ca.crt to trust.
+    caSecret: ""
+    # A Secret with the tls.crt and tls.key to present.
+    clientSecret: ""
+
+# Guards OpenKruise's Advanced StatefulSets, if the cluster has them.
+kruise:
+  enabled: true
+# Keeps the member lists that sets ask for, in ConfigMaps.
+members:
+  enabled: true
+# Keeps each zone's last scale-down time in a ConfigMap, as rollout-operator can.
+zoneTracker:
+  enabled: false
+  configMapName: rollout-operator-zone-tracker
+
+log:
+  level: info
+  format: logfmt
+# Further flags, such as -downscale.grace=1m. They come last, so they win.
+extraArgs: []
+# Further variables, such as OTEL_EXPORTER_OTLP_ENDPOINT, in a container's format.
+extraEnv: []
+
+replicas: 2
+# How long a leaving pod goes on serving, while the API server learns to send its reviews elsewhere.
+shutdownDelaySeconds: 5
+podDisruptionBudget:
+  enabled: true
+# No CPU limit: a throttled webhook slows the API server's writes.
+resources:
+  requests:
+    cpu: 50m
+    memory: 32Mi
+  limits:
+    memory: 200Mi
+# On OpenShift, set the two ids to null.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+# Empty: spread over nodes, where there are several.
+topologySpreadConstraints: []
+affinity: {}
+nodeSelector: {}
+tolerations: []
+priorityClassName: ""
+podAnnotations: {}
+podLabels: {}
+
+# Closes every port but the two that stepdown serves. A list of peers narrows who may reach each; empty means anyone.
+networkPolicy:
+  enabled: false
+  # The API server, which is no pod in most clusters: use an ipBlock.
+  webhooksFrom: []
+  metricsFrom: []
+
+# These two need the Prometheus Operator.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+alerts:
+  enabled: false
+  labels: {}
+# A ConfigMap for Grafana's dashboard sidecar.
+dashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
