@@ -1,6 +1,6 @@
 //! What the topics share.
 
-use std::sync::{Arc, Barrier, LazyLock};
+use std::sync::{Arc, Barrier, OnceLock};
 
 use http::Method;
 use k8s_openapi::jiff::Timestamp;
@@ -29,15 +29,33 @@ const BINARY: &str = env!("CARGO_BIN_EXE_stepdown");
 
 /// A namespace of the shared cluster.
 pub fn setup() -> Setup {
-    // Never dropped: it ends with the PID namespace.
-    static CLUSTER: LazyLock<Result<Arc<Cluster>, String>> = LazyLock::new(|| {
-        // Kept, so that every test reports why there is no cluster and not just the first.
-        std::panic::catch_unwind(|| Cluster::start(Network::Sealed)).map_err(|cause| {
+    static CLUSTER: Shared = OnceLock::new();
+    setup_in(&CLUSTER, |_| ())
+}
+
+/// A namespace of a second shared cluster, which has Kruise's CRD.
+pub fn setup_with_kruise() -> Setup {
+    static CLUSTER: Shared = OnceLock::new();
+    setup_in(&CLUSTER, Cluster::install_kruise)
+}
+
+/// Never dropped: it ends with the PID namespace. The error is kept, so that every test reports why there is no cluster
+/// and not just the first.
+type Shared = OnceLock<Result<Arc<Cluster>, String>>;
+
+fn setup_in(shared: &Shared, furnish: fn(&Cluster)) -> Setup {
+    let start = || {
+        let cluster = Cluster::start(Network::Sealed);
+        furnish(&cluster);
+        cluster
+    };
+    let cluster = shared.get_or_init(|| {
+        std::panic::catch_unwind(start).map_err(|cause| {
             let text = cause.downcast_ref::<String>().map(String::as_str);
             text.or_else(|| cause.downcast_ref().copied()).unwrap_or("the cluster did not start").to_owned()
         })
     });
-    Setup::new(CLUSTER.as_ref().unwrap_or_else(|cause| panic!("{cause}")), BINARY)
+    Setup::new(cluster.as_ref().unwrap_or_else(|cause| panic!("{cause}")), BINARY)
 }
 
 /// A namespace of a new cluster, for a test that would disturb the others.
@@ -88,7 +106,7 @@ impl Fixture {
     /// with what the test arranged.
     #[track_caller]
     pub fn wait_for_verdict(&self, set: &str, count: i32, refusal: Option<&str>) {
-        let path = self.path("apps/v1", &format!("statefulsets/{set}/scale?dryRun=All"));
+        let path = format!("{}/scale?dryRun=All", self.set_path(set));
         eventually(&format!("the verdict {refusal:?} on {set}"), || {
             let response = self.api().request(Method::PATCH, &path, &replicas(count));
             let reached = refusal.map_or(response.is_success(), |phrase| response.message().contains(phrase));

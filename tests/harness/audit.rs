@@ -14,15 +14,28 @@ pub struct ApiRequest {
     pub resource: String,
     pub name: String,
     pub uri: String,
+    /// Kept only for the deletion of a ConfigMap.
+    pub body: Value,
 }
 
-/// Logs each request on arrival, so that it is in the file before its sender can act on the answer.
+/// Logs each request on arrival, so that it is in the file before its sender can act on the answer. A body is
+/// known only on completion.
 pub(super) fn policy() -> Value {
     json!({
         "apiVersion": "audit.k8s.io/v1",
         "kind": "Policy",
-        "omitStages": ["ResponseStarted", "ResponseComplete"],
-        "rules": [{"level": "Metadata", "userGroups": ["system:serviceaccounts"]}, {"level": "None"}],
+        "omitStages": ["ResponseStarted"],
+        "rules": [
+            {
+                "level": "Request",
+                "userGroups": ["system:serviceaccounts"],
+                "verbs": ["delete"],
+                "resources": [{"group": "", "resources": ["configmaps"]}],
+                "omitStages": ["RequestReceived"],
+            },
+            {"level": "Metadata", "userGroups": ["system:serviceaccounts"], "omitStages": ["ResponseComplete"]},
+            {"level": "None"},
+        ],
     })
 }
 
@@ -37,6 +50,7 @@ pub(super) fn requests_by(log: &Path, user: &str) -> Vec<ApiRequest> {
             resource: text(&event, "/objectRef/resource").to_owned(),
             name: text(&event, "/objectRef/name").to_owned(),
             uri: text(&event, "/requestURI").to_owned(),
+            body: event["requestObject"].clone(),
         })
         .collect()
 }

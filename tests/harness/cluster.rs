@@ -176,7 +176,7 @@ fn api_server(home: &Path, authority: &Authority, port: u16, etcd_port: u16) -> 
         "--advertise-address=127.0.0.1",
         // The `kubernetes` Service cannot have a loopback endpoint.
         "--endpoint-reconciler-type=none",
-        "--service-cluster-ip-range=10.96.0.0/16",
+        "--service-cluster-ip-range=10.96.0.0/16,fd00:96::/112",
         "--tls-cert-file=api.crt",
         "--tls-private-key-file=api.key",
         "--token-auth-file=tokens.csv",

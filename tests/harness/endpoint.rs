@@ -1,7 +1,7 @@
 //! The HTTP server at a simulated pod's address.
 
 use std::convert::Infallible;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -27,7 +27,7 @@ pub(super) struct Endpoint {
 
 impl Endpoint {
     /// Serves until the returned tasks are shut down or dropped, which also breaks open connections.
-    pub async fn listen(&self, address: Ipv4Addr, ports: &[u16]) -> JoinSet<()> {
+    pub async fn listen(&self, address: IpAddr, ports: &[u16]) -> JoinSet<()> {
         let mut tasks = JoinSet::new();
         for &port in ports {
             let address = SocketAddr::from((address, port));

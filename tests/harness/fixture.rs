@@ -21,7 +21,7 @@ use super::{
 /// and the pods' calls.
 pub struct Fixture {
     cluster: Arc<Cluster>,
-    namespace: Arc<Namespace>,
+    pub(super) namespace: Arc<Namespace>,
     launch: Launch,
     balancer: Balancer,
     webhooks: Vec<Value>,
@@ -131,6 +131,7 @@ impl Fixture {
     pub fn create(&self, object: &Value) -> Value {
         let mut object = object.clone();
         object["metadata"]["namespace"] = self.namespace().into();
+        self.notice_kruise_set(&object);
         self.api().create(&object)
     }
 
@@ -168,7 +169,7 @@ impl Fixture {
                 && count("/status/readyReplicas") + unready == count("/spec/replicas")
                 && count("/status/availableReplicas") == count("/status/readyReplicas")
                 && pods.len() as u64 == count("/spec/replicas")
-                && pods.iter().all(|pod| promises::wants(&set, pod));
+                && pods.iter().all(|pod| promises::wants(&self.namespace.records(), &set, pod));
             if settled {
                 Ok(())
             } else {
@@ -177,10 +178,19 @@ impl Fixture {
         });
     }
 
+    /// The API path of a StatefulSet, native or Kruise's.
+    pub fn set_path(&self, name: &str) -> String {
+        self.path(if self.is_kruise_set(name) { super::KRUISE } else { "apps/v1" }, &format!("statefulsets/{name}"))
+    }
+
+    fn set_argument(&self, name: &str) -> String {
+        format!("{}/{name}", if self.is_kruise_set(name) { "statefulsets.apps.kruise.io" } else { "statefulset" })
+    }
+
     /// The stored StatefulSet.
     #[track_caller]
     pub fn set(&self, name: &str) -> Value {
-        self.api().get(&self.path("apps/v1", &format!("statefulsets/{name}")))
+        self.api().get(&self.set_path(name))
     }
 
     #[track_caller]
@@ -205,18 +215,18 @@ impl Fixture {
     /// `kubectl scale`, which goes through `/scale`.
     #[track_caller]
     pub fn scale(&self, set: &str, replicas: i32) -> Outcome {
-        self.kubectl(&format!("scale statefulset/{set} --replicas={replicas}")).run()
+        self.kubectl(&format!("scale {} --replicas={replicas}", self.set_argument(set))).run()
     }
 
     /// `kubectl patch`, which updates the StatefulSet directly.
     #[track_caller]
     pub fn patch(&self, set: &str, patch: &Value) -> Outcome {
-        self.kubectl(&format!("patch statefulset/{set} --type=merge --patch")).arg(&patch.to_string()).run()
+        self.kubectl(&format!("patch {} --type=merge --patch", self.set_argument(set))).arg(&patch.to_string()).run()
     }
 
     /// One request to `/scale`, for seeing the status code and headers that kubectl would act on.
     pub fn request_scale(&self, set: &str, replicas: i32) -> Response {
-        let path = self.path("apps/v1", &format!("statefulsets/{set}/scale"));
+        let path = format!("{}/scale", self.set_path(set));
         self.api().request(Method::PATCH, &path, &json!({"spec": {"replicas": replicas}}))
     }
 }

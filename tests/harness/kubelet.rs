@@ -1,7 +1,7 @@
 //! Plays scheduler and kubelet for the pods of every fixture's namespace.
 
 use std::collections::{HashMap, HashSet};
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -103,7 +103,7 @@ struct Worker {
     api: Api,
     endpoint: Endpoint,
     pod: Value,
-    address: Ipv4Addr,
+    addresses: Vec<IpAddr>,
     server: Option<JoinSet<()>>,
     container: Option<Container>,
     reported: Value,
@@ -126,8 +126,9 @@ impl Worker {
             format!("/apis/{version}/namespaces/{}/statefulsets/{set}", namespace.name)
         });
         namespace.records().lives.insert(uid.clone(), Life { name: name.clone(), set, ..Life::default() });
+        let addresses = namespace.records().script(&name).families.addresses(address);
         let endpoint = Endpoint { namespace, pod: name, uid };
-        Self { api, endpoint, pod: pod.clone(), address, server: None, container: None, reported: Value::Null }
+        Self { api, endpoint, pod: pod.clone(), addresses, server: None, container: None, reported: Value::Null }
     }
 
     async fn run(mut self, mut deleting: watch::Receiver<bool>) {
@@ -217,10 +218,10 @@ impl Worker {
                 return None;
             }
             let mut records = namespace.records();
-            if set.code == 404 || !promises::wants(&set.body, pod) {
+            if set.code == 404 || !promises::wants(&records, &set.body, pod) {
                 records.prepared.remove(pod);
             }
-            if promises::leaves_unprepared(&set.body, &life) {
+            if promises::leaves_unprepared(&records, &set.body, &life) {
                 records.removed_unprepared.push(pod.clone());
             }
         }
@@ -245,7 +246,8 @@ impl Worker {
         if wanted && self.server.is_none() {
             let ports = items(&self.pod, "/spec/containers").iter().flat_map(|container| items(container, "/ports"));
             let ports: Vec<u16> = ports.filter_map(|port| port["containerPort"].as_u64()?.try_into().ok()).collect();
-            self.server = Some(self.endpoint.listen(self.address, &ports).await);
+            let address = *self.addresses.last().expect("an address");
+            self.server = Some(self.endpoint.listen(address, &ports).await);
         } else if !wanted && let Some(mut server) = self.server.take() {
             server.shutdown().await;
         }
@@ -272,8 +274,8 @@ impl Worker {
         json!({
             "phase": "Running",
             "startTime": created,
-            "podIP": self.address,
-            "podIPs": [{"ip": self.address}],
+            "podIP": self.addresses[0],
+            "podIPs": self.addresses.iter().map(|ip| json!({"ip": ip})).collect::<Vec<_>>(),
             "conditions": [
                 condition("PodScheduled", true, created),
                 condition("Initialized", true, created),

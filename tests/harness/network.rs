@@ -1,6 +1,6 @@
 //! Addresses for pods and ports for servers.
 
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU16, Ordering};
 
@@ -48,6 +48,29 @@ impl Network {
         match self {
             Self::Loopback => Ipv4Addr::new(127, *BLOCK, high, low),
             Self::Sealed => Ipv4Addr::new(10, 244, high, low),
+        }
+    }
+}
+
+/// A pod's address families. IPv6 needs [`Network::Sealed`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Families {
+    #[default]
+    V4,
+    V6,
+    /// IPv4 is the primary one, but the pod listens on IPv6 alone.
+    BothListeningOnV6,
+}
+
+impl Families {
+    /// The primary address first, and the one that is listened on last.
+    pub(super) fn addresses(self, v4: Ipv4Addr) -> Vec<IpAddr> {
+        let [.., high, low] = v4.octets();
+        let v6 = Ipv6Addr::new(0xfd00, 0x244, 0, 0, 0, 0, high.into(), low.into());
+        match self {
+            Self::V4 => vec![v4.into()],
+            Self::V6 => vec![v6.into()],
+            Self::BothListeningOnV6 => vec![v4.into(), v6.into()],
         }
     }
 }

@@ -4,7 +4,7 @@ use http::Method;
 
 use super::records::{Namespace, set_of};
 use super::script::Script;
-use super::{Call, Reply, Tls, wait_until};
+use super::{Call, Families, Reply, Tls, wait_until};
 
 /// One pod, or all pods of a set. Orders hold for pods that do not exist yet and for replacements, and each returns
 /// once the kubelet has carried it out.
@@ -30,6 +30,11 @@ impl Pods<'_> {
     /// A pending pod gets no node and no address. One that has started is not affected.
     pub fn pending(&self, pending: bool) -> &Self {
         self.edit(|script| script.pending = pending)
+    }
+
+    /// A pod that exists keeps its addresses.
+    pub fn families(&self, families: Families) -> &Self {
+        self.edit(|script| script.families = families)
     }
 
     pub fn ready(&self, ready: bool) -> &Self {

@@ -7,15 +7,34 @@ use std::collections::{BTreeMap, BTreeSet};
 use http::Method;
 use serde_json::Value;
 
-use super::Api;
 use super::records::{Life, Namespace, Records};
+use super::{Api, KRUISE, items, text};
+
+/// The ordinals that the set's spec has a place for, counted one by one.
+pub(super) fn wanted(records: &Records, set: &Value) -> Vec<u64> {
+    let has_start = set["apiVersion"] != KRUISE || records.kruise_honors_start;
+    let mut next = set["spec"]["ordinals"]["start"].as_u64().filter(|_| has_start).unwrap_or(0);
+    let range = |entry: &Value| match entry.as_u64() {
+        Some(ordinal) => Some(ordinal..=ordinal),
+        None => text(entry, "").split_once('-').and_then(|(low, high)| Some(low.parse().ok()?..=high.parse().ok()?)),
+    };
+    // Kruise ignores the whole list if it cannot read one entry.
+    let reserved: Vec<_> =
+        items(set, "/spec/reserveOrdinals").iter().map(range).collect::<Option<_>>().unwrap_or_default();
+    let take = |_| {
+        while let Some(range) = reserved.iter().find(|range| range.contains(&next)) {
+            next = range.end() + 1;
+        }
+        next += 1;
+        next - 1
+    };
+    (0..set["spec"]["replicas"].as_u64().unwrap_or(0)).map(take).collect()
+}
 
 /// Whether the set's spec has a place for this pod.
-pub(super) fn wants(set: &Value, pod: &str) -> bool {
-    let Some(ordinal) = pod.rsplit('-').next().and_then(|suffix| suffix.parse::<u64>().ok()) else { return false };
-    let start = set["spec"]["ordinals"]["start"].as_u64().unwrap_or(0);
-    let replicas = set["spec"]["replicas"].as_u64().unwrap_or(0);
-    (start..start + replicas).contains(&ordinal)
+pub(super) fn wants(records: &Records, set: &Value, pod: &str) -> bool {
+    let ordinal = pod.rsplit('-').next().and_then(|suffix| suffix.parse().ok());
+    ordinal.is_some_and(|ordinal| wanted(records, set).contains(&ordinal))
 }
 
 fn is_opted_in(set: &Value) -> bool {
@@ -25,8 +44,8 @@ fn is_opted_in(set: &Value) -> bool {
     })
 }
 
-pub(super) fn leaves_unprepared(set: &Value, life: &Life) -> bool {
-    is_opted_in(set) && !wants(set, &life.name) && life.started && !life.acknowledged
+pub(super) fn leaves_unprepared(records: &Records, set: &Value, life: &Life) -> bool {
+    is_opted_in(set) && !wants(records, set, &life.name) && life.started && !life.acknowledged
 }
 
 /// These answers say that the endpoint has no undo.
@@ -47,10 +66,13 @@ pub(super) fn broken(api: &Api, namespace: &Namespace, overridden: &BTreeSet<Str
     for life in records.lives.values() {
         let Some(set) = life.set.as_ref().and_then(|path| sets.get(path)) else { continue };
         // A pod that is condemned counts as removed, whether or not the controller has got to it.
-        if !life.ended && leaves_unprepared(set, life) {
+        if !life.ended && leaves_unprepared(&records, set, life) {
             unprepared.insert(&life.name);
         }
-        if wants(set, &life.name) && records.prepared.contains_key(&life.name) && !cannot_undo(&records, &life.name) {
+        if wants(&records, set, &life.name)
+            && records.prepared.contains_key(&life.name)
+            && !cannot_undo(&records, &life.name)
+        {
             left_prepared.insert(&life.name);
         }
     }

@@ -71,6 +71,10 @@ pub(super) struct Records {
     /// By pod name, since the marker lies on the ordinal's volume and outlives the pod.
     pub prepared: BTreeMap<String, Instant>,
     pub nodes: BTreeSet<String>,
+    /// The names of the sets that are Kruise's.
+    pub kruise_sets: BTreeSet<String>,
+    /// Kruise's `StatefulSetStartOrdinal` feature gate.
+    pub kruise_honors_start: bool,
     pub calls: Vec<Call>,
     pub history: Vec<Transition>,
     pub removed_unprepared: Vec<String>,

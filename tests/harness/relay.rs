@@ -1,6 +1,7 @@
 //! A TCP proxy in front of the cluster's API server, which can stop forwarding without closing anything.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Instant;
 
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
@@ -9,9 +10,16 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{Cluster, RUNTIME};
 
+#[derive(Clone, Copy)]
+enum Stall {
+    None,
+    All,
+    OpenedBefore(Instant),
+}
+
 pub struct Relay {
     address: SocketAddr,
-    stalled: watch::Sender<bool>,
+    stalled: watch::Sender<Stall>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -20,7 +28,7 @@ impl Relay {
         let server = cluster.url().trim_start_matches("https://").parse().expect("the API server's address");
         let listener = RUNTIME.block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).expect("bind the relay");
         let address = listener.local_addr().expect("the relay's address");
-        let (stalled, orders) = watch::channel(false);
+        let (stalled, orders) = watch::channel(Stall::None);
         let task = RUNTIME.spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((client, _)) = listener.accept().await {
@@ -38,16 +46,26 @@ impl Relay {
 
     /// While stalled, connections are accepted and stay open, but no byte passes.
     pub fn stall(&self, stalled: bool) {
-        self.stalled.send_replace(stalled);
+        self.stalled.send_replace(if stalled { Stall::All } else { Stall::None });
+    }
+
+    /// Stalls the connections that are open now, as when a firewall forgets them. New ones work.
+    pub fn stall_open_connections(&self) {
+        self.stalled.send_replace(Stall::OpenedBefore(Instant::now()));
     }
 }
 
-async fn forward(mut client: TcpStream, server: SocketAddr, mut stalled: watch::Receiver<bool>) -> Option<()> {
+async fn forward(mut client: TcpStream, server: SocketAddr, mut stalled: watch::Receiver<Stall>) -> Option<()> {
+    let opened = Instant::now();
     let mut server = TcpStream::connect(server).await.ok()?;
     client.set_nodelay(true).and(server.set_nodelay(true)).ok()?;
     let mut copy = std::pin::pin!(tokio::io::copy_bidirectional(&mut client, &mut server));
     loop {
-        let flowing = !*stalled.borrow_and_update();
+        let flowing = match *stalled.borrow_and_update() {
+            Stall::None => true,
+            Stall::All => false,
+            Stall::OpenedBefore(moment) => opened >= moment,
+        };
         tokio::select! {
             biased;
             order = stalled.changed() => order.ok()?,

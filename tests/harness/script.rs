@@ -8,7 +8,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig};
 
-use super::{Authority, Identity};
+use super::{Authority, Families, Identity};
 
 /// By default a pod starts, turns ready, answers 204 to everything and stops when it is deleted.
 #[derive(Clone, Default)]
@@ -20,6 +20,7 @@ pub(super) struct Script {
     pub holds_termination: bool,
     /// A running container restarts whenever this grows.
     pub restarts: u32,
+    pub families: Families,
     pub tls: Option<Tls>,
     pub post: Reply,
     pub delete: Reply,

@@ -53,6 +53,11 @@ impl Workload {
         }))
     }
 
+    /// The same set as an Advanced StatefulSet, for a cluster that has Kruise's CRD.
+    pub fn kruise(self) -> Self {
+        self.merge(&json!({"apiVersion": super::KRUISE}))
+    }
+
     pub fn no_downscale(self) -> Self {
         self.label("grafana.com/no-downscale", "true")
     }

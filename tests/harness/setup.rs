@@ -25,6 +25,7 @@ pub struct Setup {
     rules: Option<Vec<Value>>,
     extra_rules: Vec<Value>,
     optional: Vec<String>,
+    roles: Vec<Value>,
 }
 
 impl Setup {
@@ -42,6 +43,7 @@ impl Setup {
             rules: None,
             extra_rules: Vec::new(),
             optional: Vec::new(),
+            roles: Vec::new(),
         }
     }
 
@@ -98,6 +100,21 @@ impl Setup {
         self
     }
 
+    /// Binds a further Role, of one rule, to stepdown's account.
+    pub fn extra_role(mut self, group: &str, resource: &str, verbs: &[&str]) -> Self {
+        let (version, name) = ("rbac.authorization.k8s.io/v1", format!("extra-{}", self.roles.len()));
+        let rule = json!({"apiGroups": [group], "resources": [resource], "verbs": verbs});
+        self.roles.push(json!({"apiVersion": version, "kind": "Role", "metadata": {"name": name}, "rules": [rule]}));
+        self.roles.push(json!({
+            "apiVersion": version,
+            "kind": "RoleBinding",
+            "metadata": {"name": name},
+            "roleRef": {"kind": "Role", "name": name},
+            "subjects": [{"kind": "ServiceAccount", "name": "stepdown"}],
+        }));
+        self
+    }
+
     /// Returns once every replica is ready and the API server calls the webhooks.
     pub fn start(self) -> Fixture {
         static NEXT: AtomicU32 = AtomicU32::new(1);
@@ -111,6 +128,10 @@ impl Setup {
         let target = Target { namespace: &name, url: &url, ca: &ca };
         let mut rbac = target.rbac(self.rules.as_deref(), &self.extra_rules);
         rbac.extend(self.optional.iter().flat_map(|file| target.load(file)));
+        for mut object in self.roles.clone() {
+            object["metadata"]["namespace"] = name.as_str().into();
+            rbac.push(object);
+        }
         let webhooks = target.webhooks(self.registration, self.guard_deployments);
         for object in rbac.iter().chain(&webhooks) {
             api.create(object);
