@@ -70,7 +70,7 @@ pub fn sharers(sets: Vec<Arc<Workload>>, owners: &[String]) -> (Vec<Arc<Workload
     })
 }
 
-/// In the order of `sources`, then by ordinal.
+/// By the set's name, whatever its kind, then by ordinal.
 pub fn data(sources: &[Source<'_>], domain: Domain<'_>) -> Result<Data, Problem> {
     let size = |source: &Source<'_>| u64::from(source.set.shape.replicas).max(source.pods.len() as u64);
     if sources.iter().map(size).sum::<u64>() > MOST_MEMBERS {
@@ -82,6 +82,7 @@ pub fn data(sources: &[Source<'_>], domain: Domain<'_>) -> Result<Data, Problem>
         members.extend(members_of(source, &service)?);
         services.insert(service);
     }
+    members.sort_by_key(|member| (member.set, member.ordinal));
     let addresses: Vec<_> =
         members.iter().filter(|member| member.wanted).map(|member| member.address.as_str()).collect();
     let json = serde_json::to_string(&members).map_err(|error| Problem::Unknown(error.to_string()))?;
@@ -152,6 +153,15 @@ mod tests {
         };
         let expected = json!([member(0, "own", false), member(1, "a", true), member(2, "a", false)]);
         assert_eq!(serde_json::from_str::<Value>(&data["members.json"]).unwrap(), expected);
+    }
+
+    #[test]
+    fn the_order_of_members_does_not_depend_on_the_order_of_their_sets() {
+        let (a, b) = (fixtures::set("a", 2), fixtures::set("b", 1));
+        for sets in [[&a, &b], [&b, &a]] {
+            let data = data(&sets.map(|set| Source { set, pods: Pods::new(), scale_down: None }), DOMAIN).unwrap();
+            assert_eq!(data["addresses"], "a-0.headless.ns.svc.c,a-1.headless.ns.svc.c,b-0.headless.ns.svc.c");
+        }
     }
 
     #[test]
