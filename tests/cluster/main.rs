@@ -7,6 +7,7 @@
 #[path = "../harness/mod.rs"]
 mod harness;
 
+mod addressing;
 mod cost;
 mod drains;
 mod dry_run;

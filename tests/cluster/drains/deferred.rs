@@ -139,3 +139,21 @@ fn a_dry_run_shows_the_deferral_and_neither_starts_nor_changes_nor_cancels_one()
     wait_for_count(&fixture, "db", 2);
     assert_eq!(fixture.pod("db-1").posted(), NOBODY);
 }
+
+#[test]
+fn a_change_that_lowers_the_count_and_is_then_rejected_as_invalid_drains_nothing() {
+    let fixture = slow_db(3);
+    fixture.deploy(&deferring(Workload::prepared("witness", 1)));
+    fixture.pod("witness-0").on_post(draining());
+
+    // The API server checks this after the mutating webhooks.
+    fixture.patch("db", &json!({"spec": {"replicas": 1, "minReadySeconds": -1}})).fails_with("spec.minReadySeconds");
+
+    // A drain that was asked for later is well under way, so this one has had its chance.
+    fixture.scale("witness", 0).succeeds().warns(DEFERRED);
+    assert_draining(&fixture, &["witness-0"]);
+    fixture.pod("witness-0").on_post(Reply::ok());
+    fixture.assert_untouched("db", 3);
+    fixture.wait_until_idle();
+    fixture.assert_untouched("db", 3);
+}

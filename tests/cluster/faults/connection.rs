@@ -88,3 +88,26 @@ fn a_leader_whose_connections_stall_steps_down_notices_within_a_minute_and_refus
     assert_can_shrink(&fixture, "db", 1);
     assert_eq!(roles(&fixture), (1, 0));
 }
+
+#[test]
+fn a_zone_that_turns_unready_behind_stalled_watches_still_holds_its_group() {
+    let fixture = setup().start();
+    let relay = Relay::start(fixture.cluster());
+    terminate(&fixture, 0);
+    fixture.restart_replica_as(0, &fixture.launch().flag(&format!("-kubernetes.api-url={}", relay.url())));
+    fixture.deploy_all(&["a", "b"].map(|zone| Workload::zone("db", zone, 2).min_time_between_zones("12h")));
+    fixture.wait_for_verdict("db-b", 1, None);
+
+    relay.stall_open_connections();
+    fixture.pod("db-a-0").ready(false);
+    fixture.settle_with_unready("db-a", 1);
+
+    // The first requests may use up idle connections that have stalled, and be refused for that.
+    let path = format!("{}/scale?timeout=3s", fixture.set_path("db-b"));
+    wait_until("a refusal that names the other zone", || {
+        let response = fixture.api().request(Method::PATCH, &path, &replicas(1));
+        assert!(!response.is_success(), "{response:?}");
+        response.message().contains("statefulset db-a has")
+    });
+    fixture.assert_untouched("db-b", 2);
+}
