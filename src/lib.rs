@@ -9,6 +9,8 @@ mod controller;
 mod server;
 mod webhook;
 
+mod disruption;
+
 mod downscale;
 
 mod cluster;

@@ -42,6 +42,7 @@ pub struct Config {
     pub pod_timeout: Duration,
     pub pod_concurrency: usize,
     pub addressing: Addressing,
+    pub evictions: bool,
     pub members: bool,
     /// The names, without dashes, of flags that were given but change nothing.
     pub without_effect: Vec<&'static str>,
@@ -93,6 +94,7 @@ impl Config {
             pod_timeout: call_timeout("pods.client-timeout", pods.timeout)?.min(LONGEST_CALL),
             pod_concurrency: concurrency(pods.concurrency)?,
             addressing: addressing(&pods.addressing)?,
+            evictions: controllers.evictions,
             members: controllers.members,
             pods: pod_options(pods)?,
             without_effect,

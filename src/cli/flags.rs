@@ -241,6 +241,9 @@ pub(super) struct Pods {
 
 #[derive(Debug, Args)]
 pub(super) struct Controllers {
+    /// Hold evictions and rollouts to the ZoneAwarePodDisruptionBudgets
+    #[arg(id = "evictions.enabled", switch = "true")]
+    pub evictions: bool,
     /// Keep the member lists that sets ask for
     #[arg(id = "members.enabled", switch = "true")]
     pub members: bool,

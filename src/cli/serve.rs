@@ -144,7 +144,11 @@ async fn start(
         None
     };
     metrics.set_ledger_mode(election.is_some());
-    cache.fill(client, scopes, config.addressing == Addressing::EndpointSlice).await;
+    cache.fill(client, scopes, config.addressing == Addressing::EndpointSlice, config.evictions).await;
+    process.spawn(controller::reservations::run(downscaler.clone()));
+    if config.evictions {
+        process.spawn(controller::budgets::run(downscaler.clone(), client.clone(), metrics.clone()));
+    }
     if config.members {
         process.spawn(Members::new(downscaler.clone(), Lists::watch(process, client, scopes), events.clone()).run());
     }

@@ -20,6 +20,8 @@ pub const CLAIMS: Resource = Resource { api_version: "v1", plural: "persistentvo
 pub const CONFIG_MAPS: Resource = Resource { api_version: "v1", plural: "configmaps" };
 pub const EVENTS: Resource = Resource { api_version: "v1", plural: "events" };
 pub const SLICES: Resource = Resource { api_version: "discovery.k8s.io/v1", plural: "endpointslices" };
+pub const BUDGETS: Resource =
+    Resource { api_version: "rollout-operator.grafana.com/v1", plural: "zoneawarepoddisruptionbudgets" };
 pub const LEASES: Resource = Resource { api_version: "coordination.k8s.io/v1", plural: "leases" };
 
 impl Resource {

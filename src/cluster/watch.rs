@@ -21,7 +21,7 @@ use super::{
     objects::Object,
     paths::with_query,
 };
-use crate::process::Process;
+use crate::{model::update::Update, process::Process};
 
 const WATCH_LENGTH: Duration = Duration::from_secs(30);
 const STALLED_AFTER: Duration = Duration::from_secs(36);
@@ -30,33 +30,6 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
 /// How often an optional resource is looked for. Nothing that we may watch announces a CRD or a permission.
 const LOOK_FOR_ABSENT: Duration = Duration::from_secs(30);
 const LOOK_FOR_FORBIDDEN: Duration = Duration::from_mins(1);
-
-#[derive(Clone)]
-pub enum Update<T> {
-    /// The whole collection, after a list.
-    Replace(Vec<T>),
-    Apply(T),
-    Delete(T),
-}
-
-impl<T> Update<T> {
-    pub fn apply_to<K: Ord>(self, map: &mut BTreeMap<K, T>, key: impl Fn(&T) -> K) {
-        match self {
-            Self::Replace(items) => *map = items.into_iter().map(|item| (key(&item), item)).collect(),
-            Self::Apply(item) => drop(map.insert(key(&item), item)),
-            Self::Delete(item) => drop(map.remove(&key(&item))),
-        }
-    }
-
-    /// What a watch on one name now shows.
-    pub fn into_single(self) -> Option<T> {
-        match self {
-            Self::Replace(mut items) => items.pop(),
-            Self::Apply(item) => Some(item),
-            Self::Delete(_) => None,
-        }
-    }
-}
 
 #[derive(Deserialize)]
 struct Event<'a> {

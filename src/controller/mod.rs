@@ -1,5 +1,7 @@
 //! Loops that run beside the webhooks.
 
+pub mod budgets;
 pub mod gauges;
 pub mod members;
+pub mod reservations;
 pub mod settle;

@@ -3,6 +3,7 @@
 use std::{net::Ipv4Addr, sync::Arc};
 
 use super::{
+    budget::{Budget, Spec},
     ordinals::{Ordinal, Shape},
     pod::{Pod, Pods},
     settings::{GROUP, PATH, PORT, PREPARE, Settings},
@@ -58,6 +59,9 @@ pub fn pod(set: &Workload, ordinal: Ordinal) -> Pod {
         uid: format!("uid-{}", set.key.pod(ordinal)),
         owner: Some(set.uid.clone()),
         ip: Some(Ipv4Addr::LOCALHOST.into()),
+        stateful: true,
+        labels: [(GROUP, "db")].into_iter().collect(),
+        running: true,
         started: true,
         ready: true,
         ..Pod::default()
@@ -66,4 +70,18 @@ pub fn pod(set: &Workload, ordinal: Ordinal) -> Pod {
 
 pub fn pods(set: &Workload) -> Pods {
     set.shape.wanted().iter().map(|ordinal| (ordinal, Arc::new(pod(set, ordinal)))).collect()
+}
+
+/// A budget over the group `db`, unless `spec` has a selector of its own.
+pub fn budget(name: &str, spec: &serde_json::Value) -> Budget {
+    let mut spec = spec.clone();
+    spec.as_object_mut().unwrap().entry("selector").or_insert(serde_json::json!({"matchLabels": {GROUP: "db"}}));
+    let spec: Spec = serde_json::from_value(spec).unwrap();
+    Budget {
+        name: name.into(),
+        uid: format!("uid-{name}"),
+        generation: 1,
+        selector: spec.selector(),
+        rule: spec.rule(),
+    }
 }

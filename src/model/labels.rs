@@ -13,6 +13,10 @@ impl Labels {
         self.0.split(',').filter_map(|pair| pair.split_once('='))
     }
 
+    pub fn contains_all(&self, selector: &Self) -> bool {
+        selector.iter().all(|(key, value)| self.get(key) == Some(value))
+    }
+
     /// These labels as a `labelSelector` that requires all of them.
     pub fn as_selector(&self) -> &str {
         self.0.trim_end_matches(',')

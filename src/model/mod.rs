@@ -1,10 +1,12 @@
 //! The domain: small types that Kubernetes objects become on arrival. Nothing here does I/O or reads a clock.
 
+pub mod budget;
 pub mod call;
 pub mod duration;
 pub mod endpoint;
 #[cfg(test)]
 pub mod fixtures;
+pub mod index;
 pub mod labels;
 pub mod ledger;
 pub mod names;
@@ -14,6 +16,7 @@ pub mod scope;
 pub mod settings;
 pub mod slice;
 pub mod text;
+pub mod update;
 pub mod version;
 pub mod workload;
 

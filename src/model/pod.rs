@@ -1,20 +1,23 @@
 //! What stepdown keeps of a pod.
 
-use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{labels::Labels, ordinals::Ordinal};
+use super::{Timestamp, labels::Labels, ledger::Now, ordinals::Ordinal};
 
 /// Pods of one set.
 pub type Pods = BTreeMap<Ordinal, Arc<Pod>>;
 
 #[derive(Clone, Debug, Default, PartialEq)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts that Kubernetes reports")]
 pub struct Pod {
     pub name: String,
     pub uid: String,
     /// The uid of its controller.
     pub owner: Option<String>,
+    /// Whether that controller is a StatefulSet.
+    pub stateful: bool,
     pub labels: Labels,
     pub ip: Option<IpAddr>,
     /// Named container ports.
@@ -23,6 +26,9 @@ pub struct Pod {
     pub started: bool,
     /// The Ready condition holds and the pod is not being deleted.
     pub ready: bool,
+    pub ready_since: Option<Timestamp>,
+    /// Neither pending nor finished.
+    pub running: bool,
     pub terminating: bool,
     /// Summed over its containers.
     pub restarts: u32,
@@ -46,6 +52,16 @@ impl Pod {
             .fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3));
         // 53 bits survive tools that read JSON numbers as doubles.
         Incarnation(digest & ((1 << 53) - 1))
+    }
+
+    /// How much longer it must stay ready in order to have been so for `span`.
+    pub fn settling(&self, span: Duration, now: &Now) -> Duration {
+        match self.ready_since {
+            _ if span.is_zero() => Duration::ZERO,
+            // The time is rounded down to a second.
+            Some(since) => now.left_on_wall(since, span.saturating_add(Duration::from_secs(1))),
+            None => span,
+        }
     }
 
     pub fn labelled_zone(&self) -> Option<&str> {

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     labels::Labels,
-    ordinals::{Ordinal, Shape},
-    settings::Settings,
+    ordinals::{Ordinal, Ordinals, Shape},
+    settings::{KRUISE_START, Settings},
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -125,6 +125,13 @@ pub struct Status {
 }
 
 impl Workload {
+    /// The ordinals that it wants, as far as the object itself tells.
+    pub fn wanted(&self) -> Ordinals {
+        let ignored = self.key.kind == Kind::AdvancedStatefulSet
+            && self.settings.either(KRUISE_START, "honored", "ignored") == Ok(true);
+        if ignored { self.shape.without_start().wanted() } else { self.shape.wanted() }
+    }
+
     /// The larger of the two counts: a pod that is yet to be created, or yet to go, is expected.
     pub fn expected_pods(&self) -> u32 {
         self.shape.replicas.max(self.status.replicas)

@@ -3,12 +3,13 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    checks::{self, Peer, Terms, Tracked},
+    checks::{self, Terms, Tracked},
     departure::Departure,
     refusal::Refusal,
 };
 use crate::model::{
     Timestamp,
+    index::Peer,
     ledger::{Answer, Asker, Deferral, Entry, Happening, Ledger, Mark, Now, Slot, State},
     ordinals::Ordinal,
     workload::{Key, Workload},

@@ -1,24 +1,17 @@
 //! The checks that a scale-down passes before any pod is called, and again before it is admitted.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use super::refusal::Refusal;
 use crate::model::{
     Timestamp,
     endpoint::Endpoint,
+    index::Peer,
     ledger::{Ledger, Now},
     names::InZone,
     settings::{GROUP, Invalid, MIN_TIME, PREPARE},
     workload::{Kind, Workload},
 };
-
-/// Another set of the same rollout group.
-#[derive(Clone, Debug)]
-pub struct Peer {
-    pub set: Arc<Workload>,
-    pub ready_pods: u32,
-    pub zone: Option<String>,
-}
 
 /// The zone tracker's last scale-down of each set, by name.
 pub type Tracked = BTreeMap<String, Timestamp>;
@@ -52,15 +45,23 @@ pub fn terms(set: &Workload) -> Result<Option<Terms>, Refusal> {
 
 /// Whether the rest of the set's group lets it shrink now.
 pub fn group(set: &Workload, peers: &[Peer], tracked: &Tracked, ledger: &Ledger, now: &Now) -> Result<(), Refusal> {
-    if let Some(left) = ledger.recovered.map(|timer| timer.left(now)).filter(|left| !left.is_zero()) {
-        return Err(Refusal::LedgerRecovering { left });
-    }
+    ledger_is_whole(ledger, now)?;
     peers.iter().try_for_each(|peer| spaced(peer, tracked, ledger, now))?;
     if let Some(holder) = set.settings.group().and_then(|group| ledger.holder_of(group, &set.key)) {
         let zone = peers.iter().find(|peer| peer.set.key == *holder).and_then(|peer| peer.zone.clone());
         return Err(Refusal::GroupBusy { set: holder.name.clone(), zone: InZone(zone) });
     }
-    peers.iter().try_for_each(healthy)
+    peers.iter().try_for_each(healthy)?;
+    match set.settings.group().and_then(|group| ledger.reserver_in(group, &set.key)) {
+        Some(holder) => Err(Refusal::GroupReserved { set: holder.name.clone() }),
+        None => Ok(()),
+    }
+}
+
+/// A rebuilt ledger may lack disruptions that are under way. They show in the pods' health within the grace.
+pub fn ledger_is_whole(ledger: &Ledger, now: &Now) -> Result<(), Refusal> {
+    let left = ledger.recovered.map(|timer| timer.left(now)).filter(|left| !left.is_zero());
+    left.map_or(Ok(()), |left| Err(Refusal::LedgerRecovering { left }))
 }
 
 /// The wait is the one that the *other* set asks for: it knows how long its data takes to settle.

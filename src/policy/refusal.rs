@@ -37,6 +37,8 @@ pub enum Refusal {
         "statefulset {set} is already in process of updating replicas{zone}. Retry when that scale-down has ended."
     )]
     GroupBusy { set: String, zone: InZone },
+    #[error("a pod of statefulset {set} is being evicted or rolled. Retry when its replacement is ready.")]
+    GroupReserved { set: String },
     #[error(
         "{pods} cannot be asked to prepare: no pod is running, but a bound volume claim may hold data. \
          Retry when the pod runs, or annotate the set with {UNREACHABLE}=skip."
@@ -129,7 +131,7 @@ impl Refusal {
             Self::Setting(_) | Self::PeerSetting { .. } => "invalid-setting",
             Self::TooSoon { .. } => "too-soon",
             Self::PeerUnhealthy { .. } | Self::PeerChanging { .. } => "zone-unhealthy",
-            Self::GroupBusy { .. } => "group-busy",
+            Self::GroupBusy { .. } | Self::GroupReserved { .. } => "group-busy",
             Self::Stranded { .. } | Self::Unaddressed { .. } => "pod-missing",
             Self::Failed(_) => "prepare-failed",
             Self::Draining { .. } => "draining",

@@ -54,6 +54,7 @@ type OneLabel<V = String> = [(&'static str, V); 1];
 /// Every metric of one server.
 #[derive(Debug)]
 pub struct Metrics {
+    pub budgets: super::budgets::Budgets,
     registry: Registry,
     request_duration: Family<Served, Histogram>,
     request_bytes: Family<Route, Histogram>,
@@ -144,6 +145,7 @@ impl Metrics {
                 "Whether the ledger survives a restart",
             ),
             leader: add(r, Gauge::default(), "stepdown_leader", "Whether this replica runs the controllers"),
+            budgets: super::budgets::Budgets::new(r),
             registry,
             api_paths: Bounded::new(128),
             api_groups: Bounded::new(32),

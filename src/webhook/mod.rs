@@ -4,12 +4,14 @@ mod body;
 mod envelope;
 mod mutate_downscale;
 mod no_downscale;
+mod pod_eviction;
 mod prepare_downscale;
 mod review;
 mod scaling;
 #[cfg(test)]
 mod tests;
 mod verdict;
+mod zpdb_validation;
 
 use std::{sync::Arc, time::Duration};
 
@@ -40,6 +42,8 @@ pub fn router(context: Context) -> Router {
         add::<no_downscale::NoDownscale>,
         add::<prepare_downscale::PrepareDownscale>,
         add::<mutate_downscale::MutateDownscale>,
+        add::<pod_eviction::PodEviction>,
+        add::<zpdb_validation::ZpdbValidation>,
     ];
     let router = routes.into_iter().fold(Router::new(), |router, add| add(router));
     router

@@ -1,5 +1,6 @@
 //! The few fields that we read from Kubernetes' JSON, and how they become the model's types.
 
+mod budget;
 mod pod;
 mod slice;
 mod workload;
@@ -13,6 +14,7 @@ use serde::{
 };
 
 pub use self::{
+    budget::Budget,
     pod::Pod,
     slice::Slice,
     workload::{Claim, ShapeSpec, Workload},
@@ -40,7 +42,7 @@ macro_rules! objects {
     };
 }
 
-objects!(Pod, Slice, Workload; ConfigMap, Lease);
+objects!(Budget, Pod, Slice, Workload; ConfigMap, Lease);
 
 /// Go writes an empty list or map as `null` in places.
 pub fn nullable<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(input: D) -> Result<T, D::Error> {

@@ -3,7 +3,10 @@
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{Meta, nullable};
-use crate::model;
+use crate::model::{self, workload::Kind};
+
+/// rollout-operator writes it. We only read it.
+const READY_TIME: &str = "grafana.com/ready-time";
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
@@ -51,6 +54,8 @@ struct PodStatus {
 struct Condition {
     r#type: String,
     status: String,
+    #[serde(rename = "lastTransitionTime")]
+    since: Option<String>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -81,7 +86,13 @@ impl Pod {
         let terminating = metadata.deletion_timestamp.is_some();
         let ports = spec.containers.into_iter().chain(spec.init_containers).flat_map(|container| container.ports);
         let containers = &status.container_statuses;
+        let ready = status.conditions.iter().find(|it| it.r#type == "Ready" && it.status == "True");
+        let noted = metadata.annotations.as_ref().and_then(|annotations| annotations.0.get(READY_TIME));
+        let times = ready.into_iter().flat_map(|ready| ready.since.iter().chain(noted));
         model::pod::Pod {
+            ready_since: times.filter_map(|time| time.parse().ok()).max(),
+            stateful: metadata.controller().is_some_and(|owner| owner.kind == Kind::StatefulSet.name()),
+            running: !matches!(status.phase.as_str(), "Pending" | "Succeeded" | "Failed"),
             owner: metadata.controller().map(|owner| owner.uid.clone()),
             name: metadata.name,
             uid: metadata.uid,
@@ -90,7 +101,7 @@ impl Pod {
             ports: ports.filter_map(|port| Some((port.name?, port.container_port))).collect(),
             started: !matches!(status.phase.as_str(), "" | "Pending")
                 || containers.iter().any(ContainerStatus::has_run),
-            ready: !terminating && status.conditions.iter().any(|it| it.r#type == "Ready" && it.status == "True"),
+            ready: !terminating && ready.is_some(),
             terminating,
             zone: None,
             restarts: containers
@@ -104,6 +115,21 @@ impl Pod {
 #[cfg(test)]
 mod tests {
     use serde_json::json;
+
+    #[test]
+    fn readiness_is_the_condition_and_dates_from_its_transition_or_a_later_annotation() {
+        let read = |status: &str, noted: &str| {
+            let condition = json!({"type": "Ready", "status": status, "lastTransitionTime": "2026-01-02T12:00:00Z"});
+            let containers = json!([{"ready": true, "state": {"running": {}}}]);
+            let pod = json!({"metadata": {"annotations": {super::READY_TIME: noted}}, "status": {"conditions": [condition], "containerStatuses": containers}});
+            let pod = serde_json::from_value::<super::Pod>(pod).unwrap().into_model();
+            (pod.ready, pod.ready_since.map(|time| time.to_string()))
+        };
+        assert_eq!(read("False", "2026-01-02T13:00:00Z"), (false, None));
+        for (noted, since) in [("2026-01-02T13:00:00Z", "13"), ("2026-01-02T11:00:00Z", "12"), ("soon", "12")] {
+            assert_eq!(read("True", noted), (true, Some(format!("2026-01-02T{since}:00:00Z"))));
+        }
+    }
 
     #[test]
     fn a_sidecars_restart_counts_but_its_running_does_not_start_the_pod() {

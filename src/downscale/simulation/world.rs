@@ -10,12 +10,13 @@ use tokio::{sync::mpsc, time::Instant};
 
 use super::control_plane::Replica;
 use crate::{
-    cluster::{journal::Stored, watch::Update},
+    cluster::journal::Stored,
     model::{
         Timestamp, fixtures,
         ledger::Timing,
         ordinals::Ordinal,
         pod::{Incarnation, Pod},
+        update::Update,
         workload::{Key, Workload},
     },
 };

@@ -1,7 +1,10 @@
-//! The ledger: a namespace's open scale-downs and each set's last one. `docs/ledger.md` describes its format.
+//! The ledger: a namespace's open scale-downs, reserved pods, and each set's last scale-down.
+//!
+//! `docs/ledger.md` describes its format.
 
 mod entry;
 mod happening;
+mod reservation;
 mod slot;
 mod time;
 
@@ -12,10 +15,11 @@ use serde::{Deserialize, Serialize};
 pub use self::{
     entry::{Asker, Deferral, Entry},
     happening::Happening,
+    reservation::{Reservation, Reservations},
     slot::{Answer, Slot, State},
     time::{Mark, Now, Sightings, Timer, Timing},
 };
-use super::{Timestamp, text::excerpt, workload::Key};
+use super::{Timestamp, ordinals::Ordinal, text::excerpt, workload::Key};
 
 /// Any change to what is stored needs a new version: an older release must not drop fields that it does not know.
 pub const VERSION: u32 = 1;
@@ -26,6 +30,8 @@ const SLOT_BYTES: usize = 216;
 /// The most that an entry takes without its slots, with its line in `lastDownscales`.
 const ENTRY_BYTES: usize = 4096;
 const LAST_DOWNSCALE_BYTES: usize = 128;
+const RESERVATIONS_BYTES: usize = 192;
+const RESERVATION_BYTES: usize = 168;
 /// By then the annotation or the zone tracker has long had the time.
 const LAST_DOWNSCALE_KEPT: Duration = Duration::from_hours(7 * 24);
 /// Keeps a recovered ledger's marks apart from those of writes that were lost.
@@ -44,12 +50,14 @@ pub struct Ledger {
     pub scale_downs: BTreeMap<Key, Entry>,
     #[serde(default)]
     pub last_downscales: BTreeMap<Key, Timestamp>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub reservations: BTreeMap<Key, Reservations>,
 }
 
 impl Default for Ledger {
     fn default() -> Self {
-        let (scale_downs, last_downscales) = Default::default();
-        Self { version: VERSION, sequence: 0, recovered: None, scale_downs, last_downscales }
+        let (scale_downs, last_downscales, reservations) = Default::default();
+        Self { version: VERSION, sequence: 0, recovered: None, scale_downs, last_downscales, reservations }
     }
 }
 
@@ -75,8 +83,22 @@ impl Ledger {
     }
 
     pub fn has_room(&self) -> bool {
+        self.most_bytes() <= MAX_BYTES
+    }
+
+    pub fn has_room_to_reserve(&self) -> bool {
+        self.most_bytes() + RESERVATIONS_BYTES + RESERVATION_BYTES <= MAX_BYTES
+    }
+
+    pub fn is_reserved(&self, key: &Key, ordinal: Ordinal) -> bool {
+        self.reservations.get(key).and_then(|it| it.pods.get(&ordinal)).is_some_and(|it| it.lapsed.is_none())
+    }
+
+    fn most_bytes(&self) -> usize {
+        let reserved: usize =
+            self.reservations.values().map(|it| RESERVATIONS_BYTES + it.pods.len() * RESERVATION_BYTES).sum();
         let entries: usize = self.scale_downs.values().map(|entry| ENTRY_BYTES + entry.pods.len() * SLOT_BYTES).sum();
-        entries + self.last_downscales.len() * LAST_DOWNSCALE_BYTES <= MAX_BYTES
+        entries + reserved + self.last_downscales.len() * LAST_DOWNSCALE_BYTES
     }
 
     /// Stores an entry, or closes it if it has nothing left to do.
@@ -103,6 +125,12 @@ impl Ledger {
         self.scale_downs.iter().find(|(key, entry)| *key != except && holds(entry)).map(|(key, _)| key)
     }
 
+    /// Another set of this group that has a pod reserved.
+    pub fn reserver_in(&self, group: &str, except: &Key) -> Option<&Key> {
+        let holds = |it: &Reservations| it.group.as_deref() == Some(group) && it.held().next().is_some();
+        self.reservations.iter().find(|(key, it)| *key != except && holds(it)).map(|(key, _)| key)
+    }
+
     /// The mark of the next write.
     pub fn next_mark(&self) -> Mark {
         self.sequence.saturating_add(1)
@@ -110,7 +138,11 @@ impl Ledger {
 
     /// Every mark whose age matters.
     pub fn marks(&self) -> impl Iterator<Item = Mark> + '_ {
-        self.recovered.map(|timer| timer.from).into_iter().chain(self.scale_downs.values().flat_map(Entry::marks))
+        self.recovered
+            .map(|timer| timer.from)
+            .into_iter()
+            .chain(self.scale_downs.values().flat_map(Entry::marks))
+            .chain(self.reservations.values().flat_map(Reservations::marks))
     }
 
     /// Merges in our copy of a ledger that was deleted or rolled back.
@@ -127,6 +159,12 @@ impl Ledger {
             let entry = self.scale_downs.entry(key.clone()).or_insert_with(|| lost.clone());
             for (ordinal, slot) in &lost.pods {
                 entry.pods.entry(*ordinal).or_insert_with(|| slot.clone());
+            }
+        }
+        for (key, lost) in &copy.reservations {
+            let reservations = self.reservations.entry(key.clone()).or_insert_with(|| lost.clone());
+            for (ordinal, reservation) in &lost.pods {
+                reservations.pods.entry(*ordinal).or_insert_with(|| reservation.clone());
             }
         }
         for entry in self.scale_downs.values_mut() {

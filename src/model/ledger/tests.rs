@@ -90,6 +90,22 @@ fn the_largest_entry_and_slot_fit_the_room_that_is_kept_for_them() {
 }
 
 #[test]
+fn the_largest_reservation_fits_the_room_that_is_kept_for_it() {
+    let (mark, mut ledger) = (999_999_999_999, Ledger::default());
+    let empty = serde_json::to_string(&ledger).unwrap().len() + r#","reservations":{}"#.len();
+    let reservation = Reservation {
+        uid: "u".repeat(36),
+        first: mark,
+        last: mark,
+        rollout: true,
+        lapsed: Some(Timer { from: mark, millis: 12_000 }),
+    };
+    let pods = (0..10).map(|n| (4_000_000_000 + n, reservation.clone())).collect();
+    ledger.reservations.insert(key(&"n".repeat(63)), Reservations { group: Some("g".repeat(63)), pods });
+    assert!(serde_json::to_string(&ledger).unwrap().len() - empty <= ledger.most_bytes());
+}
+
+#[test]
 fn a_recovered_ledger_keeps_both_sides_and_assumes_the_worst() {
     let copy = Ledger::decode(VERSION_1).unwrap();
     let (mut ledger, timing) = (Ledger::default(), Timing::new(Duration::from_secs(40), Duration::from_secs(5)));

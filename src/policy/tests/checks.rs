@@ -2,11 +2,12 @@ use super::*;
 use crate::{
     model::{
         Timestamp,
+        index::Peer,
         names::InZone,
         settings::{LAST_DOWNSCALE, MIN_TIME, NO_DOWNSCALE, PORT},
         workload::Kind,
     },
-    policy::checks::{Peer, confirm, group, no_downscale},
+    policy::checks::{confirm, group, no_downscale},
 };
 
 fn at(time: &str) -> Timestamp {

@@ -2,6 +2,7 @@
 
 mod checks;
 mod deferred;
+mod eviction;
 mod transaction;
 
 use std::{sync::Arc, time::Duration};

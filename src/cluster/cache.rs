@@ -1,7 +1,5 @@
 //! The watched objects of every namespace, and the watches that feed them.
 
-mod index;
-
 use std::{
     collections::BTreeMap,
     sync::{Arc, Mutex},
@@ -9,22 +7,23 @@ use std::{
 
 use serde::de::DeserializeOwned;
 
-pub use self::index::Index;
 use super::{
     client::Client,
     feed::{Feed, Health},
     objects::{self, Object},
-    paths::{PODS, Resource, SLICES},
-    watch::{self, Update},
+    paths::{BUDGETS, PODS, Resource, SLICES},
+    watch,
 };
 use crate::{
     model::{
+        index::{Index, Peer},
         ordinals::Ordinal,
         pod::Pods,
         scope::Scope,
+        update::Update,
         workload::{Key, Kind, Workload},
     },
-    policy::{checks::Peer, refusal::Refusal},
+    policy::refusal::Refusal,
     process::{Process, lock},
 };
 
@@ -40,7 +39,7 @@ impl Cache {
     }
 
     /// Starts the watches, and returns when each has listed or has turned out to be unavailable.
-    pub async fn fill(self: &Arc<Self>, client: &Client, scopes: &[Scope], with_slices: bool) {
+    pub async fn fill(self: &Arc<Self>, client: &Client, scopes: &[Scope], with_slices: bool, with_budgets: bool) {
         let mut feeds = Vec::new();
         for scope in scopes {
             for kind in [Kind::StatefulSet, Kind::AdvancedStatefulSet] {
@@ -50,6 +49,10 @@ impl Cache {
                 feeds.push(self.watch(client, feed, convert, move |index, update| index.update_sets(kind, update)));
             }
             feeds.push(self.watch(client, Feed::new(PODS, scope), objects::Pod::into_model, Index::update_pods));
+            if with_budgets {
+                let feed = Feed::new(BUDGETS, scope).optional("eviction budgets");
+                feeds.push(self.watch(client, feed, objects::Budget::into_model, Index::update_budgets));
+            }
             if with_slices {
                 let feed = Feed::new(SLICES, scope).optional("-pods.addressing=endpointslice");
                 feeds.push(self.watch(client, feed, objects::Slice::into_model, Index::update_slices));

@@ -1,0 +1,253 @@
+//! One namespace's objects, indexed for the questions that decisions ask.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use super::{
+    budget::{Budget, Partitions},
+    ordinals::{Ordinal, ordinal_in},
+    pod::Pod,
+    slice::{self, Listing, Slice},
+    update::Update,
+    workload::{Key, Kind, Workload},
+};
+
+/// Another set of the same rollout group.
+#[derive(Clone, Debug)]
+pub struct Peer {
+    pub set: Arc<Workload>,
+    pub ready_pods: u32,
+    pub zone: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counts {
+    pub pods: u32,
+    pub ready: u32,
+}
+
+/// A budget, and the sets that it selects. Their partitions are empty in zone mode.
+pub struct Coverage {
+    pub budget: Budget,
+    pub sets: BTreeMap<Key, Partitions>,
+}
+
+impl Coverage {
+    pub fn ordinals(&self, key: &Key, partition: &str) -> &[Ordinal] {
+        self.sets.get(key).and_then(|partitions| partitions.get(partition)).map_or(&[], Vec::as_slice)
+    }
+
+    fn consider(&mut self, set: &Workload) {
+        if set.settings.labels.contains_all(&self.budget.selector) {
+            let partitioner = self.budget.rule.as_ref().ok().and_then(|rule| rule.partitioner.as_ref());
+            self.sets.insert(set.key.clone(), partitioner.map(|it| it.partitions(set)).unwrap_or_default());
+        } else {
+            self.sets.remove(&set.key);
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Index {
+    pub sets: BTreeMap<Key, Arc<Workload>>,
+    sets_by_group: BTreeMap<String, BTreeSet<Key>>,
+    pub pods: BTreeMap<String, Arc<Pod>>,
+    /// By the uid of their controller.
+    counts: BTreeMap<String, Counts>,
+    slices: BTreeMap<String, Slice>,
+    pub budgets: BTreeMap<String, Coverage>,
+}
+
+impl Index {
+    pub fn is_empty(&self) -> bool {
+        self.sets.is_empty() && self.pods.is_empty() && self.slices.is_empty() && self.budgets.is_empty()
+    }
+
+    /// The pods that bear the set's name, whoever controls them, in no useful order.
+    pub fn pods_named<'a>(&'a self, key: &'a Key) -> impl Iterator<Item = (Ordinal, &'a Arc<Pod>)> {
+        // `:` follows `9`, so this leaves out the pods of sets whose names merely start with this one's.
+        let named = self.pods.range(format!("{}-0", key.name)..format!("{}-:", key.name));
+        named.filter_map(|(name, pod)| Some((ordinal_in(name, &key.name)?, pod)))
+    }
+
+    pub fn group(&self, group: &str) -> impl Iterator<Item = &Arc<Workload>> {
+        self.sets_by_group.get(group).into_iter().flatten().filter_map(|key| self.sets.get(key))
+    }
+
+    /// The other sets of this set's group.
+    pub fn peers(&self, set: &Workload) -> Vec<Peer> {
+        let others =
+            set.settings.group().into_iter().flat_map(|group| self.group(group)).filter(|it| it.key != set.key);
+        let peer = |peer: &Arc<Workload>| Peer {
+            set: peer.clone(),
+            ready_pods: self.counts(peer).ready,
+            zone: self.zone_of_set(peer),
+        };
+        others.map(peer).collect()
+    }
+
+    pub fn counts(&self, set: &Workload) -> Counts {
+        self.counts.get(&set.uid).copied().unwrap_or_default()
+    }
+
+    pub fn pod_of(&self, set: &Workload, ordinal: Ordinal) -> Option<&Pod> {
+        self.pods.get(&set.key.pod(ordinal)).filter(|pod| pod.owner.as_ref() == Some(&set.uid)).map(|pod| &**pod)
+    }
+
+    /// The set that controls the pod, and the pod's ordinal.
+    pub fn set_of(&self, pod: &Pod) -> Option<(&Arc<Workload>, Ordinal)> {
+        let (name, _) = pod.name.rsplit_once('-')?;
+        let mut named = [Kind::StatefulSet, Kind::AdvancedStatefulSet]
+            .into_iter()
+            .filter_map(|kind| self.sets.get(&Key { kind, name: name.to_owned() }));
+        named.find(|set| pod.owner.as_ref() == Some(&set.uid)).zip(ordinal_in(&pod.name, name))
+    }
+
+    pub fn covered<'a>(&'a self, coverage: &'a Coverage) -> impl Iterator<Item = &'a Arc<Workload>> {
+        coverage.sets.keys().filter_map(|key| self.sets.get(key))
+    }
+
+    pub fn zone_of_set(&self, set: &Workload) -> Option<String> {
+        self.zone(set, self.pods_named(&set.key).next().map(|(_, pod)| &**pod))
+    }
+
+    pub fn listing(&self, service: &str, pod: &Pod) -> Listing {
+        slice::listing(self.slices.values().filter(|slice| slice.service == service), pod)
+    }
+
+    /// By the pod's endpoint, or else its own label, or else its set's. Nodes are never read.
+    pub fn zone(&self, set: &Workload, pod: Option<&Pod>) -> Option<String> {
+        let listed = pod.and_then(|pod| self.listing(&set.service_name, pod).zone);
+        listed.or_else(|| pod.and_then(Pod::labelled_zone).or(set.settings.zone()).map(str::to_owned))
+    }
+
+    /// The pod with its zone, and with the Service's port names before its containers' own.
+    pub fn locate(&self, set: &Workload, pod: &Pod) -> Arc<Pod> {
+        let mut ports = self.listing(&set.service_name, pod).ports;
+        ports.extend(pod.ports.iter().cloned());
+        Arc::new(Pod { zone: self.zone(set, Some(pod)), ports, ..pod.clone() })
+    }
+
+    pub fn update_sets(&mut self, kind: Kind, update: Update<Workload>) {
+        match update {
+            Update::Replace(sets) => {
+                let old: Vec<_> = self.sets.keys().filter(|key| key.kind == kind).cloned().collect();
+                for key in &old {
+                    self.remove_set(key);
+                }
+                for set in sets {
+                    self.put_set(set);
+                }
+            }
+            Update::Apply(set) => self.put_set(set),
+            Update::Delete(set) => self.remove_set(&set.key),
+        }
+    }
+
+    pub fn update_pods(&mut self, update: Update<Pod>) {
+        match update {
+            Update::Replace(pods) => {
+                (self.pods, self.counts) = Default::default();
+                for pod in pods {
+                    self.put_pod(pod);
+                }
+            }
+            Update::Apply(pod) => self.put_pod(pod),
+            Update::Delete(pod) => self.remove_pod(&pod.name),
+        }
+    }
+
+    pub fn update_slices(&mut self, update: Update<Slice>) {
+        update.apply_to(&mut self.slices, |slice| slice.name.clone());
+    }
+
+    pub fn update_budgets(&mut self, update: Update<Budget>) {
+        match update {
+            Update::Replace(budgets) => {
+                self.budgets.clear();
+                for budget in budgets {
+                    self.put_budget(budget);
+                }
+            }
+            Update::Apply(budget) => self.put_budget(budget),
+            Update::Delete(budget) => drop(self.budgets.remove(&budget.name)),
+        }
+    }
+
+    fn put_budget(&mut self, budget: Budget) {
+        // Most updates are of its status.
+        if self
+            .budgets
+            .get(&budget.name)
+            .is_some_and(|old| (&old.budget.uid, old.budget.generation) == (&budget.uid, budget.generation))
+        {
+            return;
+        }
+        let mut coverage = Coverage { budget, sets: BTreeMap::new() };
+        for set in self.sets.values() {
+            coverage.consider(set);
+        }
+        self.budgets.insert(coverage.budget.name.clone(), coverage);
+    }
+
+    fn put_set(&mut self, set: Workload) {
+        // So are a set's, and working out its partitions takes a match for each pod.
+        if self
+            .sets
+            .get(&set.key)
+            .is_none_or(|old| old.settings.labels != set.settings.labels || old.wanted() != set.wanted())
+        {
+            for coverage in self.budgets.values_mut() {
+                coverage.consider(&set);
+            }
+        }
+        self.unlist_set(&set.key);
+        if let Some(group) = set.settings.group() {
+            self.sets_by_group.entry(group.to_owned()).or_default().insert(set.key.clone());
+        }
+        self.sets.insert(set.key.clone(), Arc::new(set));
+    }
+
+    fn remove_set(&mut self, key: &Key) {
+        for coverage in self.budgets.values_mut() {
+            coverage.sets.remove(key);
+        }
+        self.unlist_set(key);
+    }
+
+    fn unlist_set(&mut self, key: &Key) {
+        if let Some(old) = self.sets.remove(key)
+            && let Some(group) = old.settings.group()
+            && let Some(members) = self.sets_by_group.get_mut(group)
+            && members.remove(key)
+            && members.is_empty()
+        {
+            self.sets_by_group.remove(group);
+        }
+    }
+
+    fn put_pod(&mut self, pod: Pod) {
+        self.remove_pod(&pod.name);
+        if let Some(owner) = &pod.owner {
+            let counts = self.counts.entry(owner.clone()).or_default();
+            counts.pods += 1;
+            counts.ready += u32::from(pod.ready);
+        }
+        self.pods.insert(pod.name.clone(), Arc::new(pod));
+    }
+
+    fn remove_pod(&mut self, name: &str) {
+        if let Some(old) = self.pods.remove(name)
+            && let Some(owner) = &old.owner
+            && let Some(counts) = self.counts.get_mut(owner)
+        {
+            counts.pods -= 1;
+            counts.ready -= u32::from(old.ready);
+            if counts.pods == 0 {
+                self.counts.remove(owner);
+            }
+        }
+    }
+}

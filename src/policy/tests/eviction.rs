@@ -1,0 +1,238 @@
+use proptest::prelude::*;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::{
+    model::{index::Index, update::Update, workload::Kind},
+    policy::{
+        budget_status,
+        eviction::{self, Denial, Grant, View},
+        reservations::{self, Fate},
+    },
+};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+/// Three zones of three ready pods, under one budget.
+pub struct Zones {
+    pub index: Index,
+    pub scene: Scene,
+}
+
+fn by_partition(mut spec: Value) -> Value {
+    spec["podNamePartitionRegex"] = json!("[a-c]-([0-9]+)");
+    spec
+}
+
+impl Zones {
+    pub fn new(spec: Option<&Value>) -> Self {
+        let mut zones = Self { index: Index::default(), scene: Scene::of(fixtures::set("a", 3)) };
+        zones.index.update_budgets(Update::Replace(Vec::from_iter(spec.map(|spec| fixtures::budget("zones", spec)))));
+        for name in ["a", "b", "c"] {
+            zones.put_set(fixtures::set(name, 3));
+            for pod in fixtures::pods(&fixtures::set(name, 3)).into_values() {
+                zones.index.update_pods(Update::Apply(Pod::clone(&pod)));
+            }
+        }
+        zones
+    }
+
+    pub fn put_set(&mut self, set: Workload) {
+        self.index.update_sets(Kind::StatefulSet, Update::Apply(set));
+    }
+
+    pub fn change(&mut self, name: &str, change: impl FnOnce(&mut Pod)) {
+        let mut pod = Pod::clone(&self.index.pods[name]);
+        change(&mut pod);
+        self.index.update_pods(Update::Apply(pod));
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        self.index.update_pods(Update::Delete(Pod::clone(&self.index.pods[name])));
+    }
+
+    pub fn evict(&mut self, name: &str) -> Result<Grant, Denial> {
+        let verdict =
+            eviction::evict(&self.index, &mut self.scene.ledger, &self.index.pods[name], GRACE, &self.scene.now);
+        self.scene.written();
+        verdict
+    }
+
+    fn refusal(&mut self, name: &str) -> String {
+        let denial = self.evict(name).unwrap_err();
+        format!("{} {denial}", denial.code())
+    }
+
+    pub fn sweep(&mut self) {
+        let Scene { ledger, now, .. } = &mut self.scene;
+        for (key, reserved) in ledger.reservations.clone() {
+            for (ordinal, reservation) in &reserved.pods {
+                let (set, pod) = (self.index.sets.get(&key), self.index.pods.get(&key.pod(*ordinal)));
+                let fate =
+                    reservations::fate(reservation, *ordinal, set.map(|it| &**it), pod.map(|it| &**it), GRACE, now);
+                reservations::settle(ledger, &key, *ordinal, reservation, fate, now);
+            }
+        }
+        self.scene.written();
+    }
+
+    fn status(&self) -> (u32, u32) {
+        let view = View { index: &self.index, ledger: &self.scene.ledger, now: &self.scene.now, grace: GRACE };
+        let status = budget_status::status(view, &self.index.budgets["zones"]);
+        (status.unavailable_pods, status.disruptions_allowed)
+    }
+}
+
+#[track_caller]
+fn assert_has(text: &str, parts: &[&str]) {
+    assert!(parts.iter().all(|part| text.contains(part)), "{text}");
+}
+
+#[test]
+fn one_zone_may_lose_up_to_its_budget_while_the_others_are_whole() {
+    let mut zones = Zones::new(Some(&json!({"maxUnavailable": 2})));
+    assert_eq!((zones.status(), zones.evict("a-0")), ((0, 2), Ok(Grant::Reserved)));
+    assert_has(&zones.refusal("b-1"), &["429", "1 pod not ready in a"]);
+    assert_eq!(
+        (zones.status(), zones.evict("a-1"), zones.evict("a-1")),
+        ((1, 1), Ok(Grant::Reserved), Ok(Grant::Reserved))
+    );
+    zones.remove("a-0");
+    assert_has(&zones.refusal("a-2"), &["1 pod not ready, 1 pod unknown in a"]);
+    assert_eq!(zones.status(), (2, 0));
+}
+
+#[test]
+fn a_pod_that_is_down_already_goes_whatever_else_is_down() {
+    let mut zones = Zones::new(Some(&json!({})));
+    for name in ["a-0", "a-1", "b-0"] {
+        zones.change(name, |pod| pod.ready = false);
+    }
+    zones.change("a-1", |pod| pod.running = false);
+    assert_eq!((zones.evict("a-0"), zones.evict("a-1")), (Ok(Grant::Reserved), Ok(Grant::NotRunning)));
+    assert_has(&zones.refusal("c-0"), &["2 pods not ready in a"]);
+}
+
+#[test]
+fn a_missing_pod_blocks_only_its_own_partition_and_an_empty_zone_blocks_nothing() {
+    let mut zones = Zones::new(Some(&by_partition(json!({}))));
+    zones.put_set(fixtures::set("c", 0));
+    zones.remove("b-1");
+    assert_has(&zones.refusal("a-1"), &["1 pod unknown in partition 1"]);
+    assert_eq!(
+        (zones.status().1, zones.evict("a-0"), zones.evict("b-2")),
+        (2, Ok(Grant::Reserved), Ok(Grant::Reserved))
+    );
+    assert_has(&zones.refusal("b-0"), &["1 pod not ready in partition 0"]);
+    zones.put_set(fixtures::set("c", 1));
+    assert_has(&zones.refusal("a-2"), &["1 pod not ready, 1 pod unknown in partition 2"]);
+}
+
+#[test]
+fn a_pod_counts_as_ready_only_after_the_cross_zone_delay() {
+    let mut zones = Zones::new(Some(&by_partition(json!({"crossZoneEvictionDelay": "1m"}))));
+    let since = Some(zones.scene.now.wall);
+    zones.change("b-0", |pod| pod.ready_since = since);
+    zones.change("c-0", |pod| pod.ready_since = since);
+    zones.scene.wait(60 * SECOND);
+    assert_has(&zones.refusal("a-0"), &["2 pods not ready in partition 0"]);
+    zones.scene.wait(SECOND);
+    assert_eq!(zones.evict("a-0"), Ok(Grant::Reserved));
+}
+
+#[test]
+fn what_a_person_must_fix_is_refused_by_name_and_is_no_429() {
+    let refusal = |spec: Value, change: fn(&mut Zones)| {
+        let mut zones = Zones::new(Some(&spec));
+        change(&mut zones);
+        zones.refusal("a-0")
+    };
+    assert_has(&refusal(json!({"maxUnavailable": 0}), |_| ()), &["403", "max unavailable = 0"]);
+    assert_has(&refusal(json!({"maxUnavailable": -1}), |_| ()), &["400", "zones", "invalid value"]);
+    assert_has(&refusal(json!({"podNamePartitionRegex": "x(.*)"}), |_| ()), &["400", "no partition"]);
+    let second: fn(&mut Zones) =
+        |zones| zones.index.update_budgets(Update::Apply(fixtures::budget("other", &json!({}))));
+    assert_has(&refusal(json!({}), second), &["400", "other, zones"]);
+    let alone: fn(&mut Zones) =
+        |zones| zones.index.update_sets(Kind::StatefulSet, Update::Replace(vec![fixtures::set("a", 3)]));
+    assert_has(&refusal(json!({}), alone), &["400", "minimum number of StatefulSets not found"]);
+    assert_has(
+        &refusal(json!({}), |zones| zones.change("a-0", |pod| (pod.owner, pod.stateful) = (None, false))),
+        &["500"],
+    );
+    assert_eq!(Zones::new(Some(&json!({"selector": {"matchLabels": {"x": "y"}}}))).evict("a-0"), Ok(Grant::NoBudget));
+}
+
+#[test]
+fn an_eviction_and_a_scale_down_in_different_zones_exclude_each_other() {
+    for spec in [json!({}), by_partition(json!({}))] {
+        let mut zones = Zones::new(Some(&spec));
+        zones.scene.is_admitted(2);
+        assert_eq!((zones.evict("b-0"), zones.evict("a-2")), (Err(Denial::Busy("a".into())), Err(Denial::Departing)));
+        let mut zones = Zones::new(Some(&spec));
+        zones.evict("b-0").unwrap();
+        assert_eq!(zones.scene.ask(2, Purpose::Block), Err(Refusal::GroupReserved { set: "b".into() }));
+    }
+}
+
+#[test]
+fn a_reservation_ends_only_when_the_replacement_is_ready_or_no_longer_wanted() {
+    let mut zones = Zones::new(Some(&json!({})));
+    zones.evict("a-2").unwrap();
+    zones.scene.wait(10 * GRACE);
+    let (set, now) = (fixtures::set("a", 3), &zones.scene.now);
+    let fate = |set: &Workload, pod: Option<Pod>| {
+        reservations::fate(&zones.scene.ledger.reservations[&set.key].pods[&2], 2, Some(set), pod.as_ref(), GRACE, now)
+    };
+    let replacement = Pod { uid: "new".into(), ..fixtures::pod(&set, 2) };
+    assert_eq!(fate(&set, None), Fate::Keep(None));
+    assert_eq!(fate(&set, Some(Pod { ready: false, ..replacement.clone() })), Fate::Keep(None));
+    assert_eq!((fate(&set, Some(replacement)), fate(&set.clone().scaled(2), None)), (Fate::End, Fate::End));
+}
+
+#[test]
+fn drains_that_keep_being_refused_elsewhere_cannot_starve_another_zone_however_they_are_staggered() {
+    let mut zones = Zones::new(Some(&json!({"maxUnavailable": 3})));
+    let turn = (0..100).find(|second| {
+        // Nothing ever happens to these pods, as when an ordinary PodDisruptionBudget refuses.
+        for (name, from) in [("a-0", 0), ("a-1", 17), ("a-2", 33)] {
+            if *second >= from && (second - from) % 5 == 0 {
+                let _ = zones.evict(name);
+            }
+        }
+        zones.sweep();
+        zones.scene.wait(SECOND);
+        second % 5 == 4 && zones.evict("b-0").is_ok()
+    });
+    assert!(turn.is_some_and(|second| (40..=65).contains(&second)), "{turn:?}");
+}
+
+proptest! {
+    /// The cache never shows an eviction here, so only the reservations stand between it and the next.
+    #[test]
+    fn no_order_of_evictions_takes_a_ready_pod_beyond_the_budget(
+        partitioned: bool,
+        limit in 1..3u32,
+        unready in prop::collection::btree_set(0..9usize, 0..3),
+        order in prop::collection::vec(0..9usize, 1..12),
+    ) {
+        let name = |pod: usize| format!("{}-{}", ["a", "b", "c"][pod / 3], pod % 3);
+        let spec = json!({"maxUnavailable": limit});
+        let mut zones = Zones::new(Some(&if partitioned { by_partition(spec) } else { spec }));
+        for pod in &unready {
+            zones.change(&name(*pod), |pod| pod.ready = false);
+        }
+        let mut down = unready.clone();
+        for pod in order {
+            let others = |same: fn(usize, usize) -> bool| down.iter().filter(|it| **it != pod && same(**it, pod)).count();
+            let fits = if partitioned {
+                others(|a, b| a % 3 == b % 3) < limit as usize
+            } else {
+                others(|a, b| a / 3 != b / 3) == 0 && others(|a, b| a / 3 == b / 3) < limit as usize
+            };
+            let allowed = zones.evict(&name(pod)).is_ok();
+            prop_assert_eq!(allowed, fits || unready.contains(&pod));
+            down.extend(allowed.then_some(pod));
+        }
+    }
+}
