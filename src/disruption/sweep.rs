@@ -52,7 +52,7 @@ pub async fn sweep(parts: &Parts, journal: &Journal) -> Option<Duration> {
         match result {
             Ok(fates) => judged.extend(fates),
             Err(error) => {
-                tracing::warn!(namespace = journal.namespace, %error, "cannot check reservations; trying again")
+                tracing::warn!(namespace = journal.namespace, %error, "cannot check reservations; trying again");
             }
         }
     }

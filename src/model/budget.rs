@@ -166,7 +166,6 @@ impl Partitioner {
 mod tests {
     use serde_json::json;
 
-    use super::*;
     use crate::model::fixtures::{budget, set};
 
     #[test]

@@ -8,7 +8,7 @@ use super::{refusal::Refusal, reservations};
 use crate::model::{
     budget::Rule,
     index::{Coverage, Index},
-    ledger::{Ledger, Now, Slot},
+    ledger::{Ledger, Now, Reservations, Slot},
     names::{InZone, first_few},
     ordinals::Ordinal,
     pod::Pod,
@@ -232,7 +232,7 @@ fn named(index: &Index, set: &Workload) -> String {
 /// A set's pods that are down, not counting `except`.
 pub fn down_in(view: View<'_>, set: &Workload, except: Option<Ordinal>) -> Down {
     let counts = view.index.counts(set);
-    let held = view.ledger.reservations.get(&set.key).into_iter().flat_map(|it| it.held());
+    let held = view.ledger.reservations.get(&set.key).into_iter().flat_map(Reservations::held);
     // A reserved pod counts whatever the cache shows: it may be showing the pod before the eviction, or the one before.
     let unseen = held.filter(|n| Some(*n) != except && view.index.pod_of(set, *n).is_some_and(|pod| pod.ready)).count();
     Down {

@@ -98,7 +98,7 @@ pub fn settle(ledger: &mut Ledger, key: &Key, ordinal: Ordinal, judged: &Reserva
     match fate {
         Fate::Keep(_) => {}
         Fate::Lapse => {
-            drop(reservations.pods.insert(ordinal, Reservation { lapsed: Some(now.timer(YIELD)), ..judged.clone() }))
+            reservations.pods.insert(ordinal, Reservation { lapsed: Some(now.timer(YIELD)), ..judged.clone() });
         }
         Fate::End => drop(reservations.pods.remove(&ordinal)),
     }
