@@ -58,6 +58,7 @@ spec:
             - -server-tls.self-signed-cert.dns-name=stepdown.$(POD_NAMESPACE).svc
             - -server-tls.self-signed-cert.expiration=1y
             - -pods.addressing=pod-ip
+            - -evictions.enabled=true
             - -members.enabled=true
           env:
             - name: POD_NAMESPACE

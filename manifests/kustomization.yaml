@@ -4,6 +4,7 @@ kind: Kustomization
 namespace: stepdown
 resources:
   - namespace.yaml
+  - chart/crds/zoneawarepoddisruptionbudgets.yaml
   - rbac.yaml
   - deployment.yaml
   - service.yaml

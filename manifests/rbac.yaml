@@ -64,6 +64,12 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  - apiGroups: [rollout-operator.grafana.com]
+    resources: [zoneawarepoddisruptionbudgets]
+    verbs: [list, watch]
+  - apiGroups: [rollout-operator.grafana.com]
+    resources: [zoneawarepoddisruptionbudgets/status]
+    verbs: [patch]
   # Member lists.
   - apiGroups: [""]
     resources: [configmaps]

@@ -73,3 +73,51 @@ webhooks:
           < (has(oldObject.spec.replicas) ? oldObject.spec.replicas : 0)
           || object.spec.?ordinals != oldObject.spec.?ordinals
           || object.spec.?reserveOrdinals != oldObject.spec.?reserveOrdinals
+  - name: pod-eviction.stepdown.dev
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service:
+        name: stepdown
+        namespace: "stepdown"
+        path: /admission/pod-eviction
+    failurePolicy: Fail
+    sideEffects: NoneOnDryRun
+    timeoutSeconds: 10
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: In, values: ["stepdown"]}
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE]
+        resources: [pods/eviction]
+        scope: Namespaced
+    # An Eviction shows nothing of its pod but the name.
+    matchConditions:
+      - name: named-like-a-stateful-sets-pod
+        expression: request.name.matches('-[0-9]+$')
+      # Now and then the random end of a Deployment's pod is all digits too.
+      - name: not-stepdown-itself
+        expression: >-
+          !(request.name.matches('^stepdown-[4-9bcdf]{4,10}-[24-9]{5}$'))
+  # It may fail open, so that a budget can be installed together with stepdown. The CRD has most of the same rules, and
+  # a stored budget that is invalid refuses evictions.
+  - name: zpdb-validation.stepdown.dev
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service:
+        name: stepdown
+        namespace: "stepdown"
+        path: /admission/zpdb-validation
+    failurePolicy: Ignore
+    sideEffects: None
+    timeoutSeconds: 10
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: In, values: ["stepdown"]}
+    rules:
+      - apiGroups: [rollout-operator.grafana.com]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [zoneawarepoddisruptionbudgets]
+        scope: Namespaced

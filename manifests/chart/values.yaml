@@ -53,6 +53,9 @@ pods:
     # A Secret with the tls.crt and tls.key to present.
     clientSecret: ""
 
+# Holds evictions to ZoneAwarePodDisruptionBudgets.
+evictions:
+  enabled: true
 # Guards OpenKruise's Advanced StatefulSets, if the cluster has them.
 kruise:
   enabled: true

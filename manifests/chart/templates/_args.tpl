@@ -33,6 +33,7 @@
 - -pods.tls.cert-file=/etc/stepdown/pods-client/tls.crt
 - -pods.tls.key-file=/etc/stepdown/pods-client/tls.key
 {{- end }}
+- -evictions.enabled={{ .Values.evictions.enabled }}
 - -members.enabled={{ .Values.members.enabled }}
 {{- if .Values.zoneTracker.enabled }}
 - -use-zone-tracker=true

@@ -40,6 +40,14 @@ subjects:
 - apiGroups: [""]
   resources: [events]
   verbs: [create]
+{{- if .Values.evictions.enabled }}
+- apiGroups: [rollout-operator.grafana.com]
+  resources: [zoneawarepoddisruptionbudgets]
+  verbs: [list, watch]
+- apiGroups: [rollout-operator.grafana.com]
+  resources: [zoneawarepoddisruptionbudgets/status]
+  verbs: [patch]
+{{- end }}
 {{- if .Values.members.enabled }}
 # Member lists.
 - apiGroups: [""]

@@ -34,3 +34,29 @@ webhooks:
           !({{ include "stepdown.cel.atHomeAnd" . }}request.resource.resource == 'deployments'
           && request.name == '{{ include "stepdown.name" . }}')
   {{- end }}
+  {{- if .Values.evictions.enabled }}
+  {{- include "stepdown.webhook" (dict "root" . "route" "pod-eviction" "sideEffects" "NoneOnDryRun") | nindent 2 }}
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE]
+        resources: [pods/eviction]
+        scope: Namespaced
+    # An Eviction shows nothing of its pod but the name.
+    matchConditions:
+      - name: named-like-a-stateful-sets-pod
+        expression: request.name.matches('-[0-9]+$')
+      # Now and then the random end of a Deployment's pod is all digits too.
+      - name: not-stepdown-itself
+        expression: >-
+          !({{ include "stepdown.cel.atHomeAnd" . }}request.name.matches('^{{ include "stepdown.name" . }}-[4-9bcdf]{4,10}-[24-9]{5}$'))
+  # It may fail open, so that a budget can be installed together with stepdown. The CRD has most of the same rules, and
+  # a stored budget that is invalid refuses evictions.
+  {{- include "stepdown.webhook" (dict "root" . "route" "zpdb-validation" "sideEffects" "None" "failurePolicy" "Ignore") | nindent 2 }}
+    rules:
+      - apiGroups: [rollout-operator.grafana.com]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [zoneawarepoddisruptionbudgets]
+        scope: Namespaced
+  {{- end }}
