@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     cluster::client::Options as Kubernetes,
+    controller::certificates,
     model::{call::Addressing, duration::Go, names::is_dns_name, scope::Scope, text::excerpt},
     pods,
     telemetry::logs::{self, Format},
@@ -52,8 +53,7 @@ pub struct Config {
 pub struct Https {
     pub port: u16,
     pub request_timeout: Duration,
-    pub cert_file: PathBuf,
-    pub key_file: PathBuf,
+    pub certificate: certificates::Options,
 }
 
 /// A flag whose value is well formed but cannot be used.
@@ -79,16 +79,17 @@ impl Config {
         let scopes = namespaces::scopes(cluster.namespace.as_deref())?;
         // A kubeconfig may lead to another cluster than the one that this pod is in.
         let pods_own = || file(cluster.config_file.clone()).is_none().then(namespaces::pods_own).flatten();
+        let home = namespaces::home(cluster.home.as_deref(), &scopes, pods_own)?;
         let config = Self {
             log: log_options(&logs)?,
             address: server.address,
             http_port: port("server.port", server.port)?,
             shutdown_delay: length("server.shutdown-delay", server.shutdown_delay)?,
-            home: namespaces::home(cluster.home.as_deref(), &scopes, pods_own)?,
+            home: home.clone(),
             scopes,
             cluster_domain: cluster_domain(&cluster.domain)?,
             kubernetes: kubernetes(cluster)?,
-            https: https(webhooks)?,
+            https: https(webhooks, &home)?,
             grace: grace(downscale.grace)?,
             zone_tracker: zone_tracker(downscale)?,
             pod_timeout: call_timeout("pods.client-timeout", pods.timeout)?.min(LONGEST_CALL),
@@ -161,19 +162,13 @@ fn rate_limit(qps: f64, burst: i64) -> Result<Option<(f64, u32)>, Invalid> {
     Ok(Some((qps, u32::try_from(burst).unwrap_or(u32::MAX))))
 }
 
-fn https(flags: flags::Webhooks) -> Result<Option<Https>, Invalid> {
+fn https(flags: flags::Webhooks, home: &str) -> Result<Option<Https>, Invalid> {
     let port = port("server-tls.port", flags.port)?;
     let request_timeout = positive("server-tls.request-timeout", flags.request_timeout)?;
     if !flags.enabled {
         return Ok(None);
     }
-    let required = |flag, path| file(path).ok_or_else(|| invalid(flag, "is required with -server-tls.enabled"));
-    Ok(Some(Https {
-        port,
-        request_timeout,
-        cert_file: required("server-tls.cert-file", flags.cert_file)?,
-        key_file: required("server-tls.key-file", flags.key_file)?,
-    }))
+    Ok(Some(Https { port, request_timeout, certificate: flags.certificate.options(home)? }))
 }
 
 fn grace(given: Signed) -> Result<Duration, Invalid> {
@@ -230,7 +225,7 @@ fn check_inert(flags: &flags::Inert) -> Result<(), Invalid> {
 }
 
 /// Templates write an unset path as an empty value.
-fn file(path: Option<OsString>) -> Option<PathBuf> {
+pub(super) fn file(path: Option<OsString>) -> Option<PathBuf> {
     path.filter(|path| !path.is_empty()).map(PathBuf::from)
 }
 

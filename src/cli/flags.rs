@@ -14,10 +14,11 @@ use clap::{Arg, ArgAction, Args, Command, CommandFactory, FromArgMatches, Parser
 
 use super::{
     argv,
+    certificate::Certificate,
     config::{Config, Invalid},
 };
 use crate::model::{
-    duration::{DurationError, parse_go, parse_prometheus},
+    duration::{DurationError, parse_go},
     text::parse_bool,
 };
 
@@ -67,13 +68,16 @@ impl Stop {
 
 fn read(args: impl IntoIterator<Item = OsString>) -> Result<Config, Stop> {
     let matches = DEFINITIONS.clone().try_get_matches_from(argv::rewrite(&DEFINITIONS, args))?;
-    let without_effect = DEFINITIONS
-        .get_arguments()
-        .filter(|arg| arg.get_help_heading() == Some(WITHOUT_EFFECT))
-        .filter(|arg| matches.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine))
-        .filter_map(Arg::get_long)
-        .collect();
-    Ok(Config::new(Flags::from_arg_matches(&matches)?, without_effect)?)
+    let given = || {
+        DEFINITIONS
+            .get_arguments()
+            .filter(|arg| matches.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine))
+    };
+    let mut flags = Flags::from_arg_matches(&matches)?;
+    flags.webhooks.certificate.given = given().filter_map(Arg::get_long).collect();
+    let inert = given().filter(|arg| arg.get_help_heading() == Some(WITHOUT_EFFECT)).filter_map(Arg::get_long);
+    let without_effect = inert.chain(flags.webhooks.certificate.without_effect()).collect();
+    Ok(Config::new(flags, without_effect)?)
 }
 
 /// Kept for the life of the process, so that flags' names can be lent out.
@@ -86,7 +90,7 @@ static DEFINITIONS: LazyLock<Command> = LazyLock::new(|| {
 });
 
 /// A Go boolean: on when named alone, and never taking the next argument as its value.
-trait Switch {
+pub(super) trait Switch {
     fn switch(self, default: &'static str) -> Self;
 }
 
@@ -173,21 +177,17 @@ pub(super) struct Cluster {
 
 #[derive(Debug, Args)]
 pub(super) struct Webhooks {
-    /// Serve the admission webhooks; needs a certificate and its key
+    /// Serve the admission webhooks
     #[arg(id = "server-tls.enabled", switch = "false")]
     pub enabled: bool,
     /// Port of the webhooks; 0 picks a free one
     #[arg(id = "server-tls.port", value_name = "PORT", default_value = "8443")]
     pub port: i64,
-    /// PEM certificate to serve, followed by any intermediates
-    #[arg(id = "server-tls.cert-file", value_name = "FILE")]
-    pub cert_file: Option<OsString>,
-    /// PEM private key of that certificate: RSA, ECDSA or Ed25519
-    #[arg(id = "server-tls.key-file", value_name = "FILE")]
-    pub key_file: Option<OsString>,
     /// Time allowed for one review; match the registration's timeoutSeconds
     #[arg(id = "server-tls.request-timeout", value_name = "DURATION", default_value = "10s")]
     pub request_timeout: Signed,
+    #[command(flatten)]
+    pub certificate: Certificate,
 }
 
 #[derive(Debug, Args)]
@@ -260,31 +260,10 @@ pub(super) struct Logs {
 }
 
 #[derive(Debug, Args)]
-#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub(super) struct Inert {
     /// Shortest gap between rollout passes
     #[arg(id = "reconcile.interval", value_name = "DURATION", default_value = "5s")]
     pub reconcile_interval: Signed,
-    /// Generate the serving certificate
-    #[arg(id = "server-tls.self-signed-cert.enabled", switch = "true")]
-    pub self_signed: bool,
-    /// Secret that holds the generated certificate
-    #[arg(id = "server-tls.self-signed-cert.secret-name", value_name = "NAME")]
-    #[arg(default_value = "rollout-operator-self-signed-certificate")]
-    pub secret_name: String,
-    /// DNS name of the generated certificate
-    #[arg(id = "server-tls.self-signed-cert.dns-name", value_name = "NAME")]
-    pub dns_name: Option<String>,
-    /// Organization of the generated certificate
-    #[arg(id = "server-tls.self-signed-cert.org", value_name = "NAME", default_value = "Grafana Labs")]
-    pub org: String,
-    /// Lifetime of the generated certificate; also takes the units d, w and y
-    #[arg(id = "server-tls.self-signed-cert.expiration", value_name = "DURATION")]
-    #[arg(default_value = "1y", value_parser = parse_prometheus)]
-    pub expiration: Duration,
-    /// Write the generated authority into the webhook registrations
-    #[arg(id = "webhooks.update-ca-bundle", switch = "true")]
-    pub update_ca_bundle: bool,
     /// Time allowed to annotate a pod that became ready
     #[arg(id = "zpdb.pod-ready-annotation-patch-timeout", value_name = "DURATION", default_value = "5s")]
     pub ready_patch_timeout: Signed,

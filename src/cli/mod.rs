@@ -1,6 +1,7 @@
 //! The command line, and the wiring of everything else.
 
 mod argv;
+mod certificate;
 mod config;
 mod flags;
 mod namespaces;

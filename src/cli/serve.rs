@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::Context;
+use futures::future::OptionFuture;
 use tokio_util::sync::CancellationToken;
 
 use super::config::Config;
@@ -22,14 +23,14 @@ use crate::{
         leader::Election,
         member_lists::Lists,
     },
-    controller::{self, members::Members},
+    controller::{self, certificates::Certificates, members::Members},
     downscale::{self, Downscaler, report::Announcer},
     model::{Timestamp, call::Addressing, ledger::Timing, version::Version},
     pods,
     process::Process,
     server,
     telemetry::metrics::Metrics,
-    tls, webhook,
+    webhook,
 };
 
 /// More threads than this only cost memory: the work is a few microseconds between waits.
@@ -50,9 +51,11 @@ async fn serve(config: &Config) -> anyhow::Result<()> {
     let metrics = Arc::new(Metrics::new());
     let pod_client = pods::client::Client::new(&config.pods, metrics.clone())?;
     let status_listener = server::bind(config.address, config.http_port, "server.port")?;
+    let mut certificates = None;
     let webhook_listener = match &config.https {
         Some(https) => {
-            let tls = tls::server_config(&https.cert_file, &https.key_file)?;
+            let (opened, tls) = Certificates::open(&https.certificate, metrics.clone())?;
+            certificates = Some(opened);
             Some((server::bind(config.address, https.port, "server-tls.port")?, tls, https.request_timeout))
         }
         None => None,
@@ -93,8 +96,9 @@ async fn serve(config: &Config) -> anyhow::Result<()> {
             .await
     };
     let lifecycle = async {
-        let election =
-            signal.run_until_cancelled(start(config, &client, &downscaler, &metrics, &events, &signal)).await;
+        let certified = OptionFuture::from(certificates.map(|opened| opened.start(&process, &client, &config.home)));
+        let started = start(config, &client, &downscaler, &metrics, &events, &signal);
+        let election = signal.run_until_cancelled(async { tokio::join!(certified, started).1 }).await;
         if election.is_some() {
             ready.store(true, Ordering::Relaxed);
             tracing::info!(version = env!("CARGO_PKG_VERSION"), "ready");

@@ -19,6 +19,7 @@ pub const PODS: Resource = Resource { api_version: "v1", plural: "pods" };
 pub const CLAIMS: Resource = Resource { api_version: "v1", plural: "persistentvolumeclaims" };
 pub const CONFIG_MAPS: Resource = Resource { api_version: "v1", plural: "configmaps" };
 pub const EVENTS: Resource = Resource { api_version: "v1", plural: "events" };
+pub const SECRETS: Resource = Resource { api_version: "v1", plural: "secrets" };
 pub const SLICES: Resource = Resource { api_version: "discovery.k8s.io/v1", plural: "endpointslices" };
 pub const BUDGETS: Resource =
     Resource { api_version: "rollout-operator.grafana.com/v1", plural: "zoneawarepoddisruptionbudgets" };
@@ -51,6 +52,11 @@ impl Resource {
         scope
             .namespace()
             .map_or_else(|| format!("{}/{}", self.root(), self.plural), |namespace| self.collection(namespace))
+    }
+
+    /// The path of an object that has no namespace.
+    pub fn cluster_object(self, name: &str) -> String {
+        format!("{}/{}", self.within(&Scope::Cluster), utf8_percent_encode(name, ENCODED))
     }
 
     pub fn object(self, namespace: &str, name: &str) -> String {

@@ -1,6 +1,7 @@
 //! Loops that run beside the webhooks.
 
 pub mod budgets;
+pub mod certificates;
 pub mod gauges;
 pub mod members;
 pub mod reservations;

@@ -9,6 +9,7 @@ pub mod eviction;
 pub mod members;
 pub mod refusal;
 pub mod reservations;
+pub mod rotation;
 pub mod settle;
 pub mod start;
 

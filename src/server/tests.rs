@@ -36,7 +36,7 @@ struct Running {
 fn start(router: Router, pair: Option<&Pair>, metrics: Arc<Metrics>, drain: Duration) -> Running {
     let listener = bind(Some(Ipv4Addr::LOCALHOST.into()), 0, "server.port").unwrap();
     let (address, stop) = (listener.local_addr().unwrap(), CancellationToken::new());
-    let tls = pair.map(|pair| tls::server_config(&pair.cert, &pair.key).unwrap());
+    let tls = pair.map(|pair| tls::testing::server_config(&pair.cert, &pair.key).unwrap());
     Running { address, stop: stop.clone(), task: tokio::spawn(serve(listener, router, tls, metrics, stop, drain)) }
 }
 

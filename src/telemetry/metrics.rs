@@ -15,7 +15,10 @@ use prometheus_client::{
     registry::{Metric, Registry},
 };
 
-use super::labels::{self, Bounded, Status};
+use super::{
+    certificates::CertificateMetrics,
+    labels::{self, Bounded, Status},
+};
 
 /// What proxies record for a request whose client left before the answer.
 const CLIENT_CLOSED_REQUEST: u16 = 499;
@@ -56,6 +59,7 @@ type OneLabel<V = String> = [(&'static str, V); 1];
 pub struct Metrics {
     pub budgets: super::budgets::Budgets,
     registry: Registry,
+    pub certificates: CertificateMetrics,
     request_duration: Family<Served, Histogram>,
     request_bytes: Family<Route, Histogram>,
     response_bytes: Family<Route, Histogram>,
@@ -146,6 +150,7 @@ impl Metrics {
             ),
             leader: add(r, Gauge::default(), "stepdown_leader", "Whether this replica runs the controllers"),
             budgets: super::budgets::Budgets::new(r),
+            certificates: CertificateMetrics::new(r),
             registry,
             api_paths: Bounded::new(128),
             api_groups: Bounded::new(32),

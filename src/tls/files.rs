@@ -13,6 +13,9 @@ use rustls::{
 };
 use x509_parser::time::ASN1Time;
 
+use super::pair::moment;
+use crate::model::Timestamp;
+
 /// Each message is complete, its cause included.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -34,8 +37,12 @@ pub enum Error {
     Settings(rustls::Error),
 }
 
-/// A certificate chain with the key that belongs to it.
-pub fn identity(cert_file: &Path, key_file: &Path, provider: &CryptoProvider) -> Result<CertifiedKey, Error> {
+/// A certificate chain with the key that belongs to it, and its expiry.
+pub fn identity(
+    cert_file: &Path,
+    key_file: &Path,
+    provider: &CryptoProvider,
+) -> Result<(CertifiedKey, Timestamp), Error> {
     let chain = certificates(cert_file)?;
     let key = PrivateKeyDer::from_pem_slice(&read(key_file)?).map_err(|_| Error::NoKey { file: key_file.into() })?;
     let key = provider.key_provider.load_private_key(key).map_err(|_| Error::BadKey { file: key_file.into() })?;
@@ -47,8 +54,9 @@ pub fn identity(cert_file: &Path, key_file: &Path, provider: &CryptoProvider) ->
     if leaf.validity().not_after < ASN1Time::now() {
         return Err(Error::Expired { file: cert_file.into(), on: leaf.validity().not_after });
     }
+    let expiry = moment(leaf.validity().not_after);
     match identity.keys_match() {
-        Ok(()) => Ok(identity),
+        Ok(()) => Ok((identity, expiry)),
         Err(rustls::Error::InconsistentKeys(InconsistentKeys::KeyMismatch)) => {
             Err(Error::Mismatch { cert_file: cert_file.into(), key_file: key_file.into() })
         }
@@ -76,6 +84,6 @@ fn read(file: &Path) -> Result<Vec<u8>, Error> {
     fs::read(file).map_err(|cause| Error::Read { file: file.into(), cause })
 }
 
-fn bad_certificate(file: &Path, cause: &impl ToString) -> Error {
+pub fn bad_certificate(file: &Path, cause: &impl ToString) -> Error {
     Error::BadCertificate { file: file.into(), cause: cause.to_string() }
 }

@@ -1,9 +1,21 @@
 //! Throwaway certificates for tests.
 
-use std::{fs, path::PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use rcgen::{CertificateParams, KeyPair};
 use tempfile::TempDir;
+
+use super::{Error, Live};
+
+pub fn server_config(cert: &Path, key: &Path) -> Result<Arc<rustls::ServerConfig>, Error> {
+    let live = Live::new(None)?;
+    live.serve_files(cert, key)?;
+    live.server_config()
+}
 
 /// A self-signed certificate and its key, in files that last as long as this value.
 pub struct Pair {

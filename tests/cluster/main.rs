@@ -8,6 +8,7 @@
 mod harness;
 
 mod addressing;
+mod certificates;
 mod cost;
 mod drains;
 mod dry_run;

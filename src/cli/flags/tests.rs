@@ -55,8 +55,7 @@ fn values_arrive_in_the_config() {
         -kubernetes.api-url=https://[::1]:6443 -kubernetes.config-file= -kubernetes.client-qps=2.5 \
         -kubernetes.cluster-domain=Corp.Example. -pods.tls.ca-file=a -pods.tls.cert-file=b -pods.tls.key-file=d")
     .unwrap();
-    let https = config.https.unwrap();
-    assert_eq!((https.port, https.cert_file, https.key_file), (8443, "c".into(), "k".into()));
+    assert_eq!(config.https.unwrap().port, 8443);
     assert_eq!(config.address, "::1".parse().ok());
     assert_eq!(config.kubernetes.api_url.unwrap(), "https://[::1]:6443/");
     assert_eq!((config.kubernetes.config_file, config.kubernetes.rate_limit), (None, Some((2.5, 10))));
@@ -111,7 +110,11 @@ fn an_unusable_value_exits_1_and_names_its_flag() {
         "-kubernetes.client-qps=NaN",
         "-kubernetes.client-burst=0 -kubernetes.client-qps=5",
         "-server-tls.request-timeout=0",
-        "-server-tls.cert-file= -server-tls.enabled",
+        "-server-tls.cert-file= -server-tls.enabled -server-tls.self-signed-cert.enabled=false",
+        "-server-tls.self-signed-cert.secret-name=a/b -server-tls.enabled",
+        "-server-tls.self-signed-cert.dns-name=a,,b -server-tls.enabled",
+        "-server-tls.self-signed-cert.expiration=9s -server-tls.enabled",
+        "-server-tls.self-signed-cert.expiration=101y -server-tls.enabled",
         "-server-tls.key-file= -server-tls.enabled -server-tls.cert-file=c",
         "-server-tls.port=8001 -server-tls.enabled -server-tls.cert-file=c -server-tls.key-file=k",
         "-downscale.grace=999ms",

@@ -1,0 +1,226 @@
+//! Carries out [`rotation`]'s steps on the Secret, serves what it holds, and publishes its authorities.
+//!
+//! Replicas agree without a leader, because each write is a compare-and-swap. The Secret may not be watched, so it is
+//! read when a step is due and when a registration changes.
+
+use std::{sync::Arc, time::Duration};
+
+use http::Method;
+use k8s_openapi::api::core::v1::Secret;
+use serde::de::IgnoredAny;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout},
+};
+
+use super::injection::Injector;
+use crate::{
+    cluster::{
+        client::{self, Client, JSON},
+        paths::SECRETS,
+        registrations::{Registrations, Targets},
+    },
+    policy::rotation::{self, Facts, Step, Wanted},
+    process::Process,
+    telemetry::metrics::Metrics,
+    tls::{
+        Live,
+        pair::{self, Pair},
+        stored::Stored,
+    },
+};
+
+/// The shortest gap between passes. It also paces a contest with another writer of the bundles.
+const PACE: Duration = Duration::from_millis(200);
+const LONGEST_RETRY: Duration = Duration::from_mins(1);
+/// The most that one pass needs is to promote, to stage, and to lose a race at each.
+const MOST_READS: usize = 6;
+/// How long readiness waits for the registrations to trust the certificate.
+const PUBLICATION: Duration = Duration::from_secs(10);
+/// The API server hears of a new bundle through a watch, as we do, and may be later.
+const PICKUP: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Debug)]
+pub struct SelfSigned {
+    pub secret: String,
+    pub wanted: Wanted,
+    pub organization: String,
+    pub inject: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error(transparent)]
+    Api(#[from] client::Error),
+    #[error(transparent)]
+    Certificate(#[from] pair::Error),
+    #[error("something else keeps changing it")]
+    Contested,
+}
+
+pub(super) struct Keeper {
+    pub options: SelfSigned,
+    pub home: String,
+    pub process: Arc<Process>,
+    pub client: Client,
+    pub registrations: Registrations,
+    pub live: Arc<Live>,
+    pub metrics: Arc<Metrics>,
+}
+
+#[derive(Clone, Default)]
+struct Progress {
+    served: Option<Pair>,
+    injection_failed: bool,
+}
+
+impl Keeper {
+    /// Returns when a certificate with every wanted name is served and, if we can see to that, trusted.
+    pub async fn start(self) {
+        let (keeper, (sender, mut progress)) = (Arc::new(self), watch::channel(Progress::default()));
+        keeper.process.spawn(keeper.clone().run(sender));
+        let is_named = |pair: &Pair| keeper.options.wanted.is_named_in(&pair.leaf);
+        // It fails only when the process stops.
+        let _ = progress.wait_for(|progress| progress.served.as_ref().is_some_and(is_named)).await;
+        if !keeper.options.inject {
+            return;
+        }
+        let published = keeper.process.until(|| {
+            let (targets, progress) = (keeper.registrations.targets(), progress.borrow().clone());
+            let served = progress.served?;
+            let trusted = !targets.is_in_doubt() && targets.bundles().all(|bundle| served.is_trusted_by(bundle));
+            (trusted || progress.injection_failed).then_some(!targets.registrations.is_empty())
+        });
+        if timeout(PUBLICATION, published).await == Ok(true) {
+            sleep(PICKUP).await;
+        }
+    }
+
+    async fn run(self: Arc<Self>, progress: watch::Sender<Progress>) {
+        let (mut injector, mut served, mut retry) = (Injector::default(), None, PACE);
+        let (mut targets, mut seen) = (Targets::default(), Instant::now());
+        loop {
+            // Taken before the Secret is read, so that a bundle is never replaced by one that is older.
+            let latest = self.registrations.targets();
+            if latest != targets {
+                (targets, seen) = (latest, Instant::now());
+            }
+            let (mut wait, mut failed, mut injection_failed) = (Duration::MAX, false, false);
+            match self.advance(&targets, seen, &mut served).await {
+                Ok((stored, until_due)) => {
+                    let started = Instant::now();
+                    injection_failed =
+                        self.options.inject && !injector.publish(&self.client, &targets, stored.bundle()).await;
+                    wait = until_due.saturating_sub(started.elapsed());
+                }
+                Err(error) => {
+                    failed = true;
+                    tracing::error!(secret = self.options.secret, %error, "cannot keep the certificate's Secret; trying again");
+                }
+            }
+            if failed || injection_failed {
+                // A short-lived certificate cannot afford a long pause.
+                retry = (retry * 2).min(LONGEST_RETRY).min(self.options.wanted.lifetime / 10);
+                wait = wait.min(retry);
+            } else {
+                retry = PACE;
+            }
+            progress.send_replace(Progress { served: served.clone(), injection_failed });
+            self.process.announce_change();
+
+            sleep(PACE).await;
+            let changed = self.process.until(|| (self.registrations.targets() != targets).then_some(()));
+            let _ = timeout(wait.saturating_sub(PACE), changed).await;
+        }
+    }
+
+    /// Takes every step that is due. Returns what the Secret then holds, and how long it is until the next.
+    async fn advance(
+        &self,
+        targets: &Targets,
+        seen: Instant,
+        served: &mut Option<Pair>,
+    ) -> Result<(Stored, Duration), Error> {
+        let SelfSigned { secret: name, wanted, organization, .. } = &self.options;
+        for _ in 0..MOST_READS {
+            let mut secret: Secret = self.client.get(&SECRETS.object(&self.home, name)).await?.unwrap_or_default();
+            let (mut stored, now) = (Stored(secret.data.take().unwrap_or_default()), self.process.wall());
+            let (current, next) = (stored.current(), stored.next());
+            match &current {
+                Ok(current) if current.leaf.not_after > now => *served = Some(self.serve(current)),
+                Err(cause) if !stored.0.is_empty() => {
+                    tracing::warn!(secret = name, %cause, "the stored certificate is damaged; replacing it");
+                }
+                _ => {}
+            }
+            let facts = Facts {
+                current: current.as_ref().ok().map(|pair| &pair.leaf),
+                next: next.as_ref().map(|pair| &pair.leaf),
+                since: stored.since(),
+                served: served.as_ref().map(|pair| &pair.leaf),
+                next_trusted_for: next.as_ref().filter(|next| all_trust(targets, next)).map(|_| seen.elapsed()),
+                now,
+            };
+            let issue = |names: &[String]| Pair::issue(names, organization, now, wanted.lifetime);
+            let taken = match rotation::step(wanted, facts) {
+                Step::Wait(wait) => return Ok((stored, wait)),
+                Step::Issue(names) => {
+                    stored.settle_on(&issue(&names)?);
+                    "issued"
+                }
+                Step::Stage(names) => {
+                    stored.stage(&issue(&names)?, now);
+                    "staged"
+                }
+                Step::Rescue(names) => {
+                    if let Some(served) = served {
+                        stored.settle_on(served);
+                    }
+                    stored.stage(&issue(&names)?, now);
+                    "rescued"
+                }
+                Step::Promote => {
+                    if let Some(next) = &next {
+                        stored.promote(next, now);
+                    }
+                    "promoted"
+                }
+                Step::Retire => {
+                    stored.settle_on(&current?);
+                    "retired"
+                }
+            };
+            match self.write(Secret { data: Some(stored.0), ..secret }).await {
+                Ok(()) => tracing::info!(secret = name, step = taken, "certificate Secret written"),
+                Err(error) if error.is_conflict() => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Err(Error::Contested)
+    }
+
+    fn serve(&self, pair: &Pair) -> Pair {
+        if self.live.serve(&pair.identity) {
+            let (names, expires) = (pair.leaf.names.join(","), pair.leaf.not_after);
+            self.metrics.certificates.set_expiry("self-signed", expires);
+            tracing::info!(secret = self.options.secret, names, %expires, "certificate loaded");
+        }
+        pair.clone()
+    }
+
+    /// Conflicts if another replica has written since the read.
+    async fn write(&self, mut secret: Secret) -> Result<(), client::Error> {
+        let (method, path) = match secret.metadata.name.replace(self.options.secret.clone()) {
+            Some(name) => (Method::PUT, SECRETS.object(&self.home, &name)),
+            None => (Method::POST, SECRETS.collection(&self.home)),
+        };
+        self.client.write::<IgnoredAny>(method, &path, JSON, &secret).await.map(drop)
+    }
+}
+
+/// No registration at all proves nothing: the bundle may be copied by hand into one that has no label.
+fn all_trust(targets: &Targets, pair: &Pair) -> bool {
+    targets.is_complete()
+        && !targets.registrations.is_empty()
+        && targets.bundles().all(|bundle| pair.is_trusted_by(bundle))
+}
