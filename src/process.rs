@@ -1,6 +1,7 @@
 //! What the tasks of one replica share: its clocks, its lifetime, whether it leads, and one signal for any change.
 
 use std::{
+    collections::BTreeSet,
     sync::{
         Arc, Mutex, MutexGuard, PoisonError,
         atomic::{AtomicBool, Ordering},
@@ -22,6 +23,7 @@ pub struct Process {
     stopped: CancellationToken,
     changed: Notify,
     leader: AtomicBool,
+    told: Mutex<BTreeSet<String>>,
 }
 
 impl Process {
@@ -32,6 +34,7 @@ impl Process {
             stopped: CancellationToken::new(),
             changed: Notify::new(),
             leader: AtomicBool::new(false),
+            told: Mutex::default(),
         })
     }
 
@@ -78,6 +81,11 @@ impl Process {
             }
             changed.await;
         }
+    }
+
+    /// True once for each topic, for what the log should say only once.
+    pub fn is_news(&self, topic: String) -> bool {
+        lock(&self.told).insert(topic)
     }
 
     pub fn is_leader(&self) -> bool {

@@ -14,6 +14,7 @@ use crate::{
     controller::certificates,
     model::{call::Addressing, duration::Go, names::is_dns_name, scope::Scope, text::excerpt},
     pods,
+    server::ClusterCheck,
     telemetry::logs::{self, Format},
 };
 
@@ -32,6 +33,7 @@ pub struct Config {
     pub scopes: Vec<Scope>,
     /// The namespace of our own objects, and the value of `X-Cluster`.
     pub home: String,
+    pub cluster_check: Option<ClusterCheck>,
     pub kubernetes: Kubernetes,
     /// In lower case, without a trailing dot.
     pub cluster_domain: String,
@@ -74,7 +76,7 @@ pub(super) fn must_be(flag: &'static str, wanted: &str, given: &impl ToString) -
 
 impl Config {
     pub(super) fn new(flags: Flags, without_effect: Vec<&'static str>) -> Result<Self, Invalid> {
-        let Flags { cluster, webhooks, server, downscale, pods, controllers, logs, inert } = flags;
+        let Flags { cluster, webhooks, server, downscale, pods, controllers, cluster_check, logs, inert } = flags;
         check_inert(&inert)?;
         let scopes = namespaces::scopes(cluster.namespace.as_deref())?;
         // A kubeconfig may lead to another cluster than the one that this pod is in.
@@ -86,6 +88,7 @@ impl Config {
             http_port: port("server.port", server.port)?,
             shutdown_delay: length("server.shutdown-delay", server.shutdown_delay)?,
             home: home.clone(),
+            cluster_check: cluster_check.validate(&home)?,
             scopes,
             cluster_domain: cluster_domain(&cluster.domain)?,
             kubernetes: kubernetes(cluster)?,
@@ -217,10 +220,6 @@ fn pod_options(flags: flags::Pods) -> Result<pods::client::Options, Invalid> {
 fn check_inert(flags: &flags::Inert) -> Result<(), Invalid> {
     length("reconcile.interval", flags.reconcile_interval)?;
     positive("zpdb.pod-ready-annotation-patch-timeout", flags.ready_patch_timeout)?;
-    if flags.soft_validation && !flags.cluster_validation {
-        let rule = "needs -server.cluster-validation.http.enabled";
-        return Err(invalid("server.cluster-validation.http.soft-validation", rule));
-    }
     Ok(())
 }
 

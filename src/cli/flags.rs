@@ -141,6 +141,8 @@ pub(super) struct Flags {
     pub pods: Pods,
     #[command(flatten, next_help_heading = "Controllers")]
     pub controllers: Controllers,
+    #[command(flatten, next_help_heading = "The X-Cluster header")]
+    pub cluster_check: super::cluster_check::Flags,
     #[command(flatten, next_help_heading = "Logs")]
     pub logs: Logs,
     #[command(flatten, next_help_heading = WITHOUT_EFFECT)]
@@ -267,19 +269,6 @@ pub(super) struct Inert {
     /// Time allowed to annotate a pod that became ready
     #[arg(id = "zpdb.pod-ready-annotation-patch-timeout", value_name = "DURATION", default_value = "5s")]
     pub ready_patch_timeout: Signed,
-    /// Require the namespace in each request's X-Cluster header
-    #[arg(id = "server.cluster-validation.http.enabled", switch = "false")]
-    pub cluster_validation: bool,
-    /// Count a wrong X-Cluster header instead of refusing it
-    #[arg(id = "server.cluster-validation.http.soft-validation", switch = "false")]
-    pub soft_validation: bool,
-    /// Paths that need no X-Cluster header
-    #[arg(id = "server.cluster-validation.http.excluded-paths", value_name = "LIST")]
-    #[arg(default_value = "admission/no-downscale,admission/prepare-downscale")]
-    pub excluded_paths: String,
-    /// Patterns of the user agents that need no X-Cluster header
-    #[arg(id = "server.cluster-validation.http.excluded-user-agents", value_name = "LIST")]
-    pub excluded_user_agents: Option<String>,
 }
 
 #[cfg(test)]

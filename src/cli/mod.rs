@@ -2,10 +2,13 @@
 
 mod argv;
 mod certificate;
+mod cluster_check;
 mod config;
 mod flags;
 mod namespaces;
+mod permissions;
 mod serve;
+mod traces;
 
 use std::{ffi::OsString, process::ExitCode, sync::Arc};
 

@@ -22,6 +22,7 @@ use crate::{
         journal::{Journals, lease},
         leader::Election,
         member_lists::Lists,
+        permissions::Feature,
     },
     controller::{self, certificates::Certificates, members::Members},
     downscale::{self, Downscaler, report::Announcer},
@@ -40,7 +41,7 @@ const STATUS_DRAIN: Duration = Duration::from_secs(1);
 pub fn run(config: &Config) -> anyhow::Result<()> {
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
-    let result = runtime.block_on(serve(config));
+    let result = runtime.block_on(super::traces::export_during(serve(config)));
     runtime.shutdown_background();
     result
 }
@@ -82,7 +83,8 @@ async fn serve(config: &Config) -> anyhow::Result<()> {
     });
 
     let (ready, closing) = (Arc::new(AtomicBool::new(false)), CancellationToken::new());
-    let status = server::status_router(metrics.clone(), ready.clone());
+    let guarded = |router| config.cluster_check.iter().fold(router, |router, check| check.guard(router, &metrics));
+    let status = guarded(server::status_router(metrics.clone(), ready.clone()));
     let status = server::serve(status_listener, status, None, metrics.clone(), closing.clone(), STATUS_DRAIN);
     let webhooks = async {
         let Some((listener, tls, request_timeout)) = webhook_listener else {
@@ -92,8 +94,15 @@ async fn serve(config: &Config) -> anyhow::Result<()> {
         let scopes = config.scopes.clone();
         let context =
             webhook::Context { downscaler: downscaler.clone(), metrics: metrics.clone(), scopes, request_timeout };
-        server::serve(listener, webhook::router(context), Some(tls), metrics.clone(), closing.clone(), request_timeout)
-            .await
+        server::serve(
+            listener,
+            guarded(webhook::router(context)),
+            Some(tls),
+            metrics.clone(),
+            closing.clone(),
+            request_timeout,
+        )
+        .await
     };
     let lifecycle = async {
         let certified = OptionFuture::from(certificates.map(|opened| opened.start(&process, &client, &config.home)));
@@ -134,20 +143,18 @@ async fn start(
     let downscale::Parts { process, cache, journals, .. } = &downscaler.parts;
     let scopes = &config.scopes;
     process.spawn(check_version(client.clone()));
-    let missing = cluster::access::missing_lease_verbs(client, scopes, &config.home).await;
-    let election = if missing.is_empty() {
+    let missing = super::permissions::announce_missing(config, client, process).await;
+    let election = if missing.iter().all(|missing| missing.feature != Feature::Ledger) {
         lease::keep_in_leases(journals, client, scopes).await;
         Some(tokio::spawn(Election::new(process.clone(), client, &config.home).run(signal.clone())))
     } else {
-        tracing::warn!(
-            missing = format!("{} on leases.coordination.k8s.io", missing.join(", ")),
-            "the ledger is in memory: a crash can leave pods prepared, and only one replica may run"
-        );
         journals.keep_in_memory();
         process.set_leader(true);
         None
     };
     metrics.set_ledger_mode(election.is_some());
+    let gauged = downscaler.clone();
+    metrics.state.read_from(move || controller::gauges::snapshot(&gauged));
     cache.fill(client, scopes, config.addressing == Addressing::EndpointSlice, config.evictions).await;
     process.spawn(controller::reservations::run(downscaler.clone()));
     if config.evictions {
@@ -157,7 +164,6 @@ async fn start(
         process.spawn(Members::new(downscaler.clone(), Lists::watch(process, client, scopes), events.clone()).run());
     }
     process.spawn(controller::settle::run(downscaler.clone()));
-    process.spawn(controller::gauges::run(downscaler.clone(), metrics.clone()));
     election
 }
 

@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeMap,
     sync::{Arc, Mutex},
+    time::Duration,
 };
 
 use serde::de::DeserializeOwned;
@@ -106,6 +107,11 @@ impl Cache {
             Health::Forbidden => Err(Refusal::NotPermitted(format!("list and watch {resource}"))),
             Health::Absent | Health::Doubted => Err(Refusal::CacheUntrusted(resource.plural)),
         }
+    }
+
+    /// Each watch's resource and [age](Feed::age).
+    pub fn ages(&self) -> Vec<(String, Duration)> {
+        lock(&self.feeds).iter().filter_map(|feed| Some((feed.resource.to_string(), feed.age()?))).collect()
     }
 
     pub fn namespaces(&self) -> Vec<String> {

@@ -18,7 +18,12 @@ use tokio::time::{Instant, timeout};
 use super::{paths::with_query, throttle::Throttle};
 use crate::{
     model::{duration::Go, text::excerpt},
-    telemetry::{labels, metrics::Metrics},
+    telemetry::{
+        labels,
+        metrics::Metrics,
+        mismatches::Mismatch,
+        traces::{Kind, Span},
+    },
 };
 
 /// No call is worth waiting longer for: everything that we do is tried again.
@@ -66,6 +71,15 @@ impl Error {
         matches!(self.code(), Some(400 | 403 | 405 | 422))
     }
 
+    /// Whether a write failed because its namespace is being deleted, or has been. A bare 404 could be a proxy's.
+    pub fn is_namespace_gone(&self) -> bool {
+        match self {
+            Self::Status { code: 403, message } => message.ends_with("because it is being terminated"),
+            Self::Status { code: 404, message } => message.starts_with("namespaces \""),
+            _ => false,
+        }
+    }
+
     pub(super) fn transport(error: &(dyn std::error::Error + 'static)) -> Self {
         let root = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
         Self::Unanswered(format!("no answer from the API server: {root}"))
@@ -91,6 +105,7 @@ pub enum ConnectError {
 #[derive(Clone)]
 pub struct Client {
     kube: kube::Client,
+    cluster: Arc<str>,
     timeout: Duration,
     throttle: Option<Arc<Throttle>>,
     metrics: Arc<Metrics>,
@@ -148,6 +163,7 @@ impl Client {
             .service(connections);
         Ok(Self {
             kube: kube::Client::new(service, config.default_namespace),
+            cluster: cluster.into(),
             timeout: options.timeout.min(LONGEST_CALL),
             throttle: options.rate_limit.map(|(per_second, burst)| Arc::new(Throttle::new(per_second, burst))),
             metrics,
@@ -238,16 +254,26 @@ impl Client {
     ) -> Result<Response<Body>, Error> {
         let request = Request::builder().method(&method).uri(path).header(header::ACCEPT, JSON);
         let request = request.header(header::CONTENT_TYPE, media_type).body(Body::from(body));
-        let request = request.map_err(|error| Error::Content(error.to_string()))?;
+        let mut request = request.map_err(|error| Error::Content(error.to_string()))?;
+        let mut span = Span::within_current(Kind::Client, || format!("{method} {}", labels::api_path(path)));
+        span.request(&method, path);
+        span.inject(request.headers_mut());
         let started = Instant::now();
         let response = self.kube.send(request).await;
         let status = response.as_ref().ok().map(|response| response.status().as_u16());
         self.metrics.api_request(&method, path, status, started.elapsed());
+        span.response(status);
         let response = response.map_err(|error| Error::transport(&error))?;
         if response.status().is_success() {
             return Ok(response);
         }
-        Err(failure(response.status().as_u16(), &read(response).await.unwrap_or_default()))
+        let (code, announced) =
+            (response.status().as_u16(), Mismatch::is_announced(response.status(), response.headers()));
+        let body = read(response).await.unwrap_or_default();
+        match announced.then(|| self.metrics.mismatches.answered(&self.cluster, &body)).flatten() {
+            Some(mismatch) => Err(Error::Status { code, message: excerpt(&mismatch.message, 600) }),
+            None => Err(failure(code, &body)),
+        }
     }
 }
 

@@ -108,7 +108,6 @@ impl Recorder {
 async fn write_all(process: Arc<Process>, client: Client, mut events: mpsc::Receiver<Queued>) {
     // Each set's latest Event, without the time to retry in, which counts down.
     let mut latest: BTreeMap<String, (String, Instant)> = BTreeMap::new();
-    let mut told_forbidden = false;
     while let Some(queued) = events.recv().await {
         let event = match queued {
             Queued::Event(event) => event,
@@ -145,7 +144,7 @@ async fn write_all(process: Arc<Process>, client: Client, mut events: mpsc::Rece
             "count": 1,
         });
         match client.write::<IgnoredAny>(Method::POST, &EVENTS.collection(&event.namespace), JSON, &body).await {
-            Err(error) if error.code() == Some(403) && !std::mem::replace(&mut told_forbidden, true) => {
+            Err(error) if error.code() == Some(403) && super::access::is_news(&process, "create", EVENTS) => {
                 tracing::warn!(
                     missing = "create on events",
                     "Events are not permitted, so only the log tells what happens"

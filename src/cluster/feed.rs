@@ -1,6 +1,6 @@
 //! What a watch covers, and whether what it has delivered can be trusted.
 
-use std::sync::Mutex;
+use std::{sync::Mutex, time::Duration};
 
 use tokio::{sync::Notify, time::Instant};
 
@@ -28,13 +28,22 @@ pub struct Feed {
     pub(super) needed_for: Option<&'static str>,
     /// With the time at which a live watch counts as stalled.
     state: Mutex<(Health, Instant)>,
+    last_life: Mutex<Instant>,
     pub(super) wanted: Notify,
 }
 
 impl Feed {
     pub fn new(resource: Resource, scope: &Scope) -> Self {
         let (state, selector) = (Mutex::new((Health::Doubted, Instant::now())), ("", String::new()));
-        Self { resource, scope: scope.clone(), selector, needed_for: None, state, wanted: Notify::new() }
+        Self {
+            resource,
+            scope: scope.clone(),
+            selector,
+            needed_for: None,
+            state,
+            last_life: Mutex::new(Instant::now()),
+            wanted: Notify::new(),
+        }
     }
 
     pub fn named(self, name: &str) -> Self {
@@ -63,6 +72,15 @@ impl Feed {
     /// `until` matters only for [`Health::Live`].
     pub fn set_health(&self, health: Health, until: Instant) {
         *lock(&self.state) = (health, until);
+    }
+
+    pub(super) fn note_life(&self) {
+        *lock(&self.last_life) = Instant::now();
+    }
+
+    /// The time since the watch opened or delivered anything. `None` if we do without the resource.
+    pub fn age(&self) -> Option<Duration> {
+        matches!(self.health(), Health::Live | Health::Doubted).then(|| lock(&self.last_life).elapsed())
     }
 
     /// Has an absent or forbidden resource looked for again now, because something suggests that it has arrived.

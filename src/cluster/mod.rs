@@ -12,6 +12,7 @@ pub mod leader;
 pub mod member_lists;
 pub mod objects;
 pub mod paths;
+pub mod permissions;
 pub mod registrations;
 mod throttle;
 mod tracker;

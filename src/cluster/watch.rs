@@ -15,6 +15,7 @@ use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use super::{
+    access,
     client::{Client, Error},
     discovery,
     feed::{Feed, Health},
@@ -111,7 +112,7 @@ impl<W: Object + DeserializeOwned, T> Watch<W, T> {
                 Health::Absent if before != health => {
                     tracing::info!(resource, feature, "not installed; the feature is off until it is");
                 }
-                Health::Forbidden if before != health => {
+                Health::Forbidden if access::is_news(&self.process, "watch", feed.resource) => {
                     tracing::warn!(
                         missing = format!("list, watch on {resource}"),
                         feature,
@@ -176,6 +177,7 @@ impl<W: Object + DeserializeOwned, T> Watch<W, T> {
         let path = with_query(&path, "timeoutSeconds", &WATCH_LENGTH.as_secs().to_string());
         let mut body = self.client.stream(&format!("{path}&watch=true&allowWatchBookmarks=true")).await?;
         self.set_health(Health::Live, started + STALLED_AFTER);
+        self.feed.note_life();
         let mut line = Vec::new();
         while let Some(frame) = body.frame().await {
             let data = frame.map_err(|error| Error::transport(&error))?.into_data().unwrap_or_default();
@@ -183,6 +185,7 @@ impl<W: Object + DeserializeOwned, T> Watch<W, T> {
                 line.extend_from_slice(piece);
                 if piece.ends_with(b"\n") {
                     *version = self.deliver(&std::mem::take(&mut line))?;
+                    self.feed.note_life();
                 }
             }
         }

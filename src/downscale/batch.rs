@@ -7,8 +7,13 @@ use tokio::time::{Instant, sleep};
 
 use super::driver::{Driver, Error};
 use crate::{
-    model::{call::Reply, labels::Labels, ledger::Entry},
+    model::{
+        call::{Method, Reply},
+        labels::Labels,
+        ledger::{Entry, Happening, Now},
+    },
     policy::calls::{self, Batch, Target},
+    telemetry::traces::{self, Kind, Span},
 };
 
 /// Replies that cannot be recorded cost another call to each pod, so a brief outage is worth sitting out.
@@ -50,11 +55,17 @@ impl Driver {
         loop {
             let (batch, owner, namespace) = (batch.clone(), downscaler.clone(), namespace.clone());
             let close = downscaler.amend(&self.journal, &self.key, known, move |entry, now| {
-                Some(((), calls::close_window(entry, &batch, owner.domain(&namespace), &timing, now)))
+                let happened = calls::close_window(entry, &batch, owner.domain(&namespace), &timing, now);
+                Some((times_to_prepare(entry, &happened, now), happened))
             });
             match close.await {
                 Err(_) if tries < RECORD_TRIES => sleep(RECORD_PAUSE).await,
-                result => return Ok(result.map(drop)?),
+                result => {
+                    for took in result?.into_iter().flatten() {
+                        downscaler.parts.reporter.prepared_after(took);
+                    }
+                    return Ok(());
+                }
             }
             tries += 1;
         }
@@ -62,11 +73,22 @@ impl Driver {
 
     async fn call_one(&self, entry: &Entry, target: &Target) -> Reply {
         let (namespace, pod) = (&self.journal.namespace, &target.pod);
-        let reply = self.downscaler.call_pod(namespace, &entry.endpoint, pod, target.method).await;
+        let name = || if target.method == Method::Post { "prepare pod" } else { "undo pod" }.to_owned();
+        let mut span = Span::start(traces::recall(&entry.asker.uid), Kind::Internal, name);
+        span.set("k8s.namespace.name", namespace);
+        span.set("k8s.pod.name", &pod.name);
+        span.set(traces::REVIEW, &entry.asker.uid);
+        let reply = span.around(self.downscaler.call_pod(namespace, &entry.endpoint, pod, target.method)).await;
         let domain = self.downscaler.domain(namespace);
         if !matches!(reply, Reply::Answered { status: 200..=299, .. }) {
+            span.fail();
             tracing::info!(pod = pod.name, result = calls::describe(entry, target, &reply, domain), "pod call failed");
         }
         reply
     }
+}
+
+fn times_to_prepare(entry: &Entry, happened: &[Happening], now: &Now) -> Vec<Duration> {
+    let prepared = happened.iter().filter_map(|it| if let Happening::Prepared(pods) = it { Some(pods) } else { None });
+    prepared.flatten().filter_map(|ordinal| Some(now.age(entry.pods.get(ordinal)?.since))).collect()
 }

@@ -1,6 +1,6 @@
 //! Tells people what the transaction did: a log line, a metric and an Event for each happening.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use crate::{
     cluster::{
@@ -38,6 +38,9 @@ impl Subject {
 pub trait Reporter: Send + Sync {
     /// Must not block.
     fn report(&self, subject: &Subject, happening: &Happening);
+
+    /// One pod acknowledged, this long after it was picked.
+    fn prepared_after(&self, _: Duration) {}
 }
 
 pub struct Announcer {
@@ -47,6 +50,10 @@ pub struct Announcer {
 }
 
 impl Reporter for Announcer {
+    fn prepared_after(&self, took: Duration) {
+        self.metrics.prepared(took);
+    }
+
     fn report(&self, subject: &Subject, happening: &Happening) {
         let Subject { namespace, key, asker: Asker { uid, user }, .. } = subject;
         let _span = tracing::info_span!(parent: None, "downscale", namespace, set = key.name, uid, user).entered();

@@ -25,6 +25,7 @@ use crate::{
         refusal::Refusal,
         start,
     },
+    telemetry::traces,
 };
 
 /// The API server cuts warnings short once they total 4,096 characters.
@@ -63,6 +64,7 @@ impl Downscaler {
 
     /// Answers by the deadline. Calls that have begun go on regardless, and a repeat of the request finds them.
     pub async fn request(self: &Arc<Self>, change: &Change, deadline: Instant) -> Result<Allowed, Refusal> {
+        traces::remember(&change.asker.uid);
         let mut late = Refusal::OutOfTime;
         let result = timeout_at(deadline, self.pursue(change, &mut late)).await.unwrap_or(Err(late));
         // The ledger tells of a failed attempt itself, and a client that is told to resend has not been turned away yet.

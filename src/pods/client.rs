@@ -22,7 +22,11 @@ use crate::{
         call::{Call, Method, Reply},
         duration::Go,
     },
-    telemetry::metrics::Metrics,
+    telemetry::{
+        metrics::Metrics,
+        mismatches::Mismatch,
+        traces::{Kind, Span},
+    },
     tls,
 };
 
@@ -68,16 +72,21 @@ impl super::Caller for Client {
     /// Ends within `timeout`. No task is spawned, so dropping the future closes the connection.
     async fn call(&self, call: &Call, timeout: Duration) -> Reply {
         let limit = Limit { started: Instant::now(), timeout: timeout.min(MAX_TIMEOUT) };
-        let (Ok(reply) | Err(reply)) = self.attempt(call, limit).await;
+        let mut span = Span::within_current(Kind::Client, || method(call).to_string());
+        span.request(&method(call), &call.path);
+        span.set("server.address", &call.host);
+        let (Ok(reply) | Err(reply)) = self.attempt(call, limit, &span).await;
         let status = if let Reply::Answered { status, .. } = reply { Some(status) } else { None };
+        span.response(status);
         self.metrics.pod_request(&method(call), &call.path, status, limit.started.elapsed());
         reply
     }
 }
 
 impl Client {
-    async fn attempt(&self, call: &Call, limit: Limit) -> Result<Reply, Reply> {
-        let request = request(call).map_err(|error| Reply::NotSent(format!("cannot form the request: {error}")))?;
+    async fn attempt(&self, call: &Call, limit: Limit, span: &Span) -> Result<Reply, Reply> {
+        let mut request = request(call).map_err(|error| Reply::NotSent(format!("cannot form the request: {error}")))?;
+        span.inject(request.headers_mut());
         let tls = call.https.then(|| self.tls_for(call)).transpose()?;
         let mut tcp = connect(SocketAddr::new(call.ip, call.port), limit).await?;
 
@@ -88,7 +97,7 @@ impl Client {
             .and_then(|()| tcp.set_nodelay(true))
             .map_err(|error| Reply::NotSent(format!("cannot set up the connection: {error}")))?;
 
-        let reply = match tls {
+        let (reply, is_mismatch) = match tls {
             Some((connector, name)) => {
                 let stream = timeout_at(limit.deadline(), connector.connect(name, &mut tcp))
                     .await
@@ -98,6 +107,9 @@ impl Client {
             }
             None => exchange(&mut tcp, request, limit).await?,
         };
+        if is_mismatch && let Reply::Answered { body, .. } = &reply {
+            self.metrics.mismatches.answered(&call.namespace, body.as_bytes());
+        }
         // The request has arrived, so spare the pod a reset in its log. Failing to does no harm.
         let _ = SockRef::from(&tcp).set_linger(None);
         Ok(reply)
@@ -163,11 +175,12 @@ async fn connect(address: SocketAddr, limit: Limit) -> Result<TcpStream, Reply> 
     }
 }
 
+/// Also says whether the answer may be about our `X-Cluster` header.
 async fn exchange(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     request: Request<Empty<Bytes>>,
     limit: Limit,
-) -> Result<Reply, Reply> {
+) -> Result<(Reply, bool), Reply> {
     let (mut sender, connection) = http1::Builder::new()
         .title_case_headers(true)
         .max_buf_size(MAX_HEAD_BYTES)
@@ -184,7 +197,8 @@ async fn exchange(
             .await
             .map_err(|_| Reply::Unanswered(format!("no answer within {}", Go(limit.timeout))))?
             .map_err(|error| Reply::Unanswered(with_causes(&error)))?;
-        Ok(answer(response, limit.deadline().min(Instant::now() + BODY_PATIENCE)).await)
+        let is_mismatch = Mismatch::is_announced(response.status(), response.headers());
+        Ok((answer(response, limit.deadline().min(Instant::now() + BODY_PATIENCE)).await, is_mismatch))
     };
     tokio::select! {
         reply = ask => reply,

@@ -1,11 +1,13 @@
 //! The listeners: binding, serving and stopping. What the webhooks answer is not their concern.
 
 mod bind;
+mod cluster_check;
 mod serve;
 mod signal;
 mod status;
 
 pub use bind::bind;
+pub use cluster_check::ClusterCheck;
 pub use serve::serve;
 pub use signal::on_signal;
 pub use status::status_router;

@@ -14,7 +14,7 @@ use hyper_util::rt::TokioTimer;
 use tokio_util::sync::CancellationToken;
 use tower::{ServiceExt as _, service_fn};
 
-use crate::telemetry::metrics::Metrics;
+use crate::telemetry::{metrics::Metrics, traces::Span};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
@@ -78,7 +78,9 @@ pub async fn serve(
 
 async fn measured(router: Router, metrics: Arc<Metrics>, request: Request<Incoming>) -> Result<Response, Infallible> {
     let serving = metrics.serving(request.method(), request.uri().path(), request.body().size_hint().lower());
-    let response = router.oneshot(request).await?;
+    let mut span = Span::serving(&request);
+    let response = span.around(router.oneshot(request)).await?;
+    span.response(Some(response.status().as_u16()));
     serving.answered(response.status().as_u16(), response.body().size_hint().lower());
     Ok(response)
 }

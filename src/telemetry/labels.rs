@@ -9,7 +9,7 @@ use std::{
 use http::Method;
 use prometheus_client::encoding::{EncodeLabelValue, LabelValueEncoder};
 
-const OTHER: &str = "other";
+pub const OTHER: &str = "other";
 
 pub fn method(method: &Method) -> &'static str {
     ["POST", "GET", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"]

@@ -18,6 +18,8 @@ use prometheus_client::{
 use super::{
     certificates::CertificateMetrics,
     labels::{self, Bounded, Status},
+    mismatches::Mismatches,
+    state::State,
 };
 
 /// What proxies record for a request whose client left before the answer.
@@ -69,14 +71,13 @@ pub struct Metrics {
     pod_duration: Family<Sent, Histogram>,
     decisions: Family<Decision, Counter>,
     happenings: Family<OneLabel<&'static str>, Counter>,
-    open_entries: Family<OneLabel, Gauge>,
-    undo_debts: Family<OneLabel, Gauge>,
+    prepare_duration: Histogram,
     ledger_durable: Gauge,
-    leader: Gauge,
+    pub state: State,
+    pub mismatches: Mismatches,
     api_paths: Bounded,
     api_groups: Bounded,
     pod_paths: Bounded,
-    namespaces: Bounded,
 }
 
 fn seconds() -> Histogram {
@@ -91,7 +92,7 @@ fn histograms<L: Clone + Eq + std::hash::Hash>(buckets: fn() -> Histogram) -> Fa
     Family::new_with_constructor(buckets)
 }
 
-fn add<M: Metric + Clone>(registry: &mut Registry, metric: M, name: &str, help: &str) -> M {
+pub(super) fn add<M: Metric + Clone>(registry: &mut Registry, metric: M, name: &str, help: &str) -> M {
     registry.register(name, help, metric.clone());
     metric
 }
@@ -140,29 +141,33 @@ impl Metrics {
             ),
             decisions: add(r, Family::default(), "stepdown_decisions", "Admission reviews decided"),
             happenings: add(r, Family::default(), "stepdown_downscale_events", "Steps taken by scale-downs"),
-            open_entries: add(r, Family::default(), "stepdown_ledger_open_entries", "Scale-downs under way"),
-            undo_debts: add(r, Family::default(), "stepdown_ledger_undo_debts", "Undo calls still owed to pods"),
+            prepare_duration: add(
+                r,
+                Histogram::new(exponential_buckets(0.01, 3.0, 15)),
+                "stepdown_prepare_duration_seconds",
+                "Time from a pod's being picked to its acknowledgement",
+            ),
             ledger_durable: add(
                 r,
                 Gauge::default(),
                 "stepdown_ledger_durable",
                 "Whether the ledger survives a restart",
             ),
-            leader: add(r, Gauge::default(), "stepdown_leader", "Whether this replica runs the controllers"),
             budgets: super::budgets::Budgets::new(r),
             certificates: CertificateMetrics::new(r),
+            state: State::new(r),
+            mismatches: Mismatches::new(r),
             registry,
             api_paths: Bounded::new(128),
             api_groups: Bounded::new(32),
             pod_paths: Bounded::new(32),
-            namespaces: Bounded::new(1024),
         }
     }
 
     /// All metrics in Prometheus's text format, whose media type is [`CONTENT_TYPE`].
     pub fn encode(&self) -> String {
         let mut text = String::new();
-        if let Err(error) = prometheus_text::encode(&mut text, &self.registry) {
+        if let Err(error) = self.state.scrape(|| prometheus_text::encode(&mut text, &self.registry)) {
             tracing::error!(%error, "cannot encode the metrics");
         }
         text
@@ -203,18 +208,13 @@ impl Metrics {
         self.happenings.get_or_create(&[("event", kind)]).inc();
     }
 
-    pub fn set_ledger(&self, namespace: &str, open_entries: usize, undo_debts: usize) {
-        let label = [("namespace", self.namespaces.admit(namespace))];
-        self.open_entries.get_or_create(&label).set(open_entries.try_into().unwrap_or(i64::MAX));
-        self.undo_debts.get_or_create(&label).set(undo_debts.try_into().unwrap_or(i64::MAX));
+    /// Records how long one pod took from being picked to acknowledging.
+    pub fn prepared(&self, took: Duration) {
+        self.prepare_duration.observe(took.as_secs_f64());
     }
 
     pub fn set_ledger_mode(&self, durable: bool) {
         self.ledger_durable.set(durable.into());
-    }
-
-    pub fn set_leader(&self, leader: bool) {
-        self.leader.set(leader.into());
     }
 }
 
@@ -274,9 +274,8 @@ mod tests {
         metrics.pod_request(&Method::DELETE, "/prepare?x=1", Some(204), Duration::ZERO);
         metrics.decision("no-downscale", "denied", "label");
         metrics.happening("undone");
-        metrics.set_ledger("mimir", 2, 3);
+        metrics.prepared(Duration::ZERO);
         metrics.set_ledger_mode(false);
-        metrics.set_leader(true);
         assert_has(
             &metrics,
             &[
@@ -288,10 +287,8 @@ mod tests {
                 r#"rollout_operator_pod_http_client_request_duration_seconds_count{method="DELETE",path="/prepare",status_code="204"} 1"#,
                 r#"stepdown_decisions_total{route="no-downscale",outcome="denied",reason="label"} 1"#,
                 r#"stepdown_downscale_events_total{event="undone"} 1"#,
-                r#"stepdown_ledger_open_entries{namespace="mimir"} 2"#,
-                r#"stepdown_ledger_undo_debts{namespace="mimir"} 3"#,
+                "stepdown_prepare_duration_seconds_count 1",
                 "stepdown_ledger_durable 0",
-                "stepdown_leader 1",
             ],
         );
     }
@@ -321,7 +318,6 @@ mod tests {
                 metrics.api_request(&method, &path, Some(200), Duration::ZERO);
                 metrics.api_rate_limited(&path);
                 metrics.pod_request(&method, &path, Some(200), Duration::ZERO);
-                metrics.set_ledger(&path, 0, 0);
             }
             metrics.encode().lines().count()
         };

@@ -17,7 +17,10 @@ use super::{
     review::{self, Review},
     verdict::Verdict,
 };
-use crate::model::{duration::parse_go, names::is_dns_label, text::excerpt};
+use crate::{
+    model::{duration::parse_go, names::is_dns_label, text::excerpt},
+    telemetry::traces,
+};
 
 /// `?timeout=` is rounded up to whole seconds, so the API server may wait up to this much less than it says.
 const ROUNDING: Duration = Duration::from_secs(1);
@@ -92,7 +95,15 @@ async fn decide<R: Route>(call: &Admission<'_, R::Glance>) -> Verdict {
 
 fn reply<R: Route, T>(context: &Context, review: &Review<T>, verdict: &Verdict) -> Result<Vec<u8>, Rejection> {
     let request = &review.request;
-    context.metrics.decision(R::NAME, if verdict.denial.is_some() { "denied" } else { "allowed" }, verdict.reason);
+    let outcome = if verdict.denial.is_some() { "denied" } else { "allowed" };
+    context.metrics.decision(R::NAME, outcome, verdict.reason);
+    traces::annotate(&[
+        (traces::REVIEW, &request.uid),
+        ("k8s.namespace.name", &request.namespace),
+        ("stepdown.object", &request.name),
+        ("stepdown.outcome", outcome),
+        ("stepdown.reason", verdict.reason),
+    ]);
     if let Some(denial) = &verdict.denial {
         tracing::warn!(
             route = R::NAME,

@@ -124,6 +124,7 @@ fn an_unusable_value_exits_1_and_names_its_flag() {
         "-pods.tls.key-file= -pods.tls.cert-file=c",
         "-pods.tls.ca-file= -pods.tls.cert-file=c -pods.tls.key-file=k",
         "-zpdb.pod-ready-annotation-patch-timeout=0",
+        "-server.cluster-validation.http.excluded-user-agents=(",
         "-server.cluster-validation.http.soft-validation=true",
     ] {
         let stop = run(line).unwrap_err();

@@ -99,9 +99,7 @@ pub async fn keep_in_leases(journals: &Arc<Journals>, client: &Client, scopes: &
         let into = journals.clone();
         let feed = Feed::new(LEASES, scope).named(NAME);
         let feed = watch::start(&journals.process, client, feed, Lease::into_stored, move |namespace, update| {
-            if let Ok(journal) = into.of(namespace) {
-                journal.seen(update.into_single());
-            }
+            into.seen(namespace, update.into_single());
         });
         journals.process.until(|| (feed.health() == Health::Live).then_some(())).await;
     };

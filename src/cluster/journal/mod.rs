@@ -6,7 +6,7 @@ mod writer;
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Mutex, OnceLock},
+    sync::{Arc, Mutex, MutexGuard, OnceLock},
 };
 
 use tokio::sync::{mpsc, oneshot};
@@ -43,6 +43,8 @@ pub struct View {
     /// Set while what is stored is unreadable.
     pub unreadable: Option<Error>,
     sightings: Sightings,
+    /// The namespace has gone, and the writer has ended. One that is made anew gets a new journal.
+    retired: bool,
 }
 
 impl View {
@@ -107,7 +109,12 @@ impl Journal {
     ) -> Result<T, Error> {
         let (reply, result) = oneshot::channel();
         self.send(Command::Edit(Box::new(Pending { change, result: None, reply })));
-        result.await.unwrap_or_else(|_| Err(Error::Unavailable("stepdown is shutting down".into())))
+        let why = || if self.is_retired() { "its namespace has gone" } else { "stepdown is shutting down" };
+        result.await.unwrap_or_else(|_| Err(Error::Unavailable(why().into())))
+    }
+
+    fn is_retired(&self) -> bool {
+        lock(&self.view).retired
     }
 
     /// Makes the next edit start from a live read.
@@ -121,7 +128,7 @@ impl Journal {
     }
 
     fn send(&self, command: Command) {
-        // The writer ends only with the process, and a waiting edit then hears of it through its dropped reply.
+        // If the writer has ended, a waiting edit hears of it through its dropped reply.
         let _ = self.commands.send(command);
     }
 }
@@ -153,10 +160,24 @@ impl Journals {
     pub fn of(&self, namespace: &str) -> Result<Arc<Journal>, Error> {
         let make_store = self.make_store.get().ok_or_else(|| Error::Unavailable("stepdown is starting".into()))?;
         let start = || Journal::start(&self.process, namespace, make_store(namespace), self.timing);
-        Ok(lock(&self.by_namespace).entry(namespace.to_owned()).or_insert_with(start).clone())
+        Ok(self.current().entry(namespace.to_owned()).or_insert_with(start).clone())
+    }
+
+    /// Takes in what a watch showed. That a namespace has no ledger is no reason to start one.
+    fn seen(&self, namespace: &str, stored: Option<Stored>) {
+        let journal = if stored.is_some() { self.of(namespace).ok() } else { self.current().get(namespace).cloned() };
+        if let Some(journal) = journal {
+            journal.seen(stored);
+        }
+    }
+
+    fn current(&self) -> MutexGuard<'_, BTreeMap<String, Arc<Journal>>> {
+        let mut journals = lock(&self.by_namespace);
+        journals.retain(|_, journal| !journal.is_retired());
+        journals
     }
 
     pub fn all(&self) -> Vec<Arc<Journal>> {
-        lock(&self.by_namespace).values().cloned().collect()
+        self.current().values().cloned().collect()
     }
 }

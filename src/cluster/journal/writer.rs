@@ -50,10 +50,11 @@ impl Writer {
     }
 
     pub(super) async fn run(mut self, mut commands: mpsc::UnboundedReceiver<Command>) {
-        let mut batch = Vec::new();
-        loop {
+        // Nothing is read or created before the first command, as a dry run must write nothing.
+        let (mut batch, mut reloads) = (Vec::new(), false);
+        while !self.view.retired {
             let receive = commands.recv_many(&mut batch, usize::MAX);
-            let received = if self.doubted { timeout(RELOAD_PAUSE, receive).await.ok() } else { Some(receive.await) };
+            let received = if reloads { timeout(RELOAD_PAUSE, receive).await.ok() } else { Some(receive.await) };
             if received == Some(0) {
                 return;
             }
@@ -68,6 +69,7 @@ impl Writer {
             for edit in edits {
                 edit.finish(written.clone());
             }
+            reloads = self.doubted;
         }
     }
 
@@ -92,6 +94,12 @@ impl Writer {
             match self.try_commit(edits).await {
                 Ok(()) => return self.view.unreadable.clone().map_or(Ok(()), Err),
                 Err(error) if error.is_conflict() => sleep(CONFLICT_PAUSE * conflicts).await,
+                Err(error) if error.is_namespace_gone() => {
+                    tracing::info!(place = self.store.place(), "the namespace has gone, and its ledger with it");
+                    self.view = View { retired: true, ..View::default() };
+                    self.publish();
+                    return Err(Error::Unavailable(error.to_string()));
+                }
                 Err(error) => {
                     tracing::warn!(place = self.store.place(), %error, "cannot reach the ledger");
                     return Err(Error::Unavailable(error.to_string()));
@@ -164,7 +172,7 @@ impl Writer {
     fn adopt(&mut self, revision: Revision, ledger: Ledger) {
         let (known, uptime) = (&self.view.sightings, self.process.uptime());
         let sightings = ledger.marks().map(|mark| (mark, known.get(&mark).copied().unwrap_or(uptime))).collect();
-        self.view = View { ledger: Arc::new(ledger), unreadable: None, sightings: Arc::new(sightings) };
+        self.view = View { ledger: Arc::new(ledger), unreadable: None, sightings: Arc::new(sightings), retired: false };
         self.revision = Some(revision);
         self.publish();
     }

@@ -27,10 +27,13 @@ pub struct Now {
 }
 
 impl Now {
+    pub fn age(&self, mark: Mark) -> Duration {
+        self.sightings.get(&mark).map_or(Duration::ZERO, |seen| self.uptime.saturating_sub(*seen))
+    }
+
     /// What is left of `span`, counted from `mark`.
     pub fn left(&self, mark: Mark, span: Duration) -> Duration {
-        let age = self.sightings.get(&mark).map_or(Duration::ZERO, |seen| self.uptime.saturating_sub(*seen));
-        span.saturating_sub(age)
+        span.saturating_sub(self.age(mark))
     }
 
     /// What is left of `span` on the wall clock, counted from `start`, which may lie in the future.

@@ -50,9 +50,8 @@ fn everything_works_when_events_are_forbidden_and_the_log_says_so_once() {
     assert_undone(&fixture, "db", 3);
     assert_can_shrink(&fixture, "db", 1);
 
-    let warning = "Events are not permitted, so only the log tells what happens";
-    wait_for_log(&fixture, warning, "create on events");
-    assert_eq!((fixture.logged(warning).len(), fixture.logged("cannot write an Event").len()), (1, 0));
+    wait_for_log(&fixture, "permissions are missing", "create on events");
+    assert_eq!(fixture.replica(0).logs().iter().filter(|line| line.raw.contains("Event")).count(), 1);
     let description = fixture.kubectl("describe sts/db").run();
     assert!(!description.succeeds().stdout.contains(" Downscale"), "{description}");
 }

@@ -97,7 +97,7 @@ fn without_leases_the_ledger_is_in_memory_which_is_announced_and_sigterm_undoes(
     let fixture = setup_with_least_rights().flag(ENDLESS_GRACE).start();
     fixture.deploy_all(&[Workload::prepared("db", 2), Workload::prepared("open", 3)]);
     let warning = "the ledger is in memory: a crash can leave pods prepared, and only one replica may run";
-    wait_for_log(&fixture, warning, "leases.coordination.k8s.io");
+    wait_for_log(&fixture, "permissions are missing", warning);
     assert_eq!(fixture.replica(0).metric("stepdown_ledger_durable", &[]), Some(0.0));
 
     fixture.scale("db", 1).succeeds();

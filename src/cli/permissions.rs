@@ -1,0 +1,36 @@
+//! Says at start-up, in one line, what the features that are on lack.
+
+use super::config::Config;
+use crate::{
+    cluster::{
+        access::{self, Missing},
+        client::Client,
+        permissions::Feature,
+    },
+    model::call::Addressing,
+    process::Process,
+};
+
+fn features(config: &Config) -> Vec<Feature> {
+    let mut features =
+        vec![Feature::Watching, Feature::Ledger, Feature::Stamps, Feature::Kruise, Feature::Claims, Feature::Events];
+    features.extend((config.addressing == Addressing::EndpointSlice).then_some(Feature::Slices));
+    features.extend(config.members.then_some(Feature::MemberLists));
+    features.extend(config.zone_tracker.clone().map(Feature::ZoneTracker));
+    features
+}
+
+pub async fn announce_missing(config: &Config, client: &Client, process: &Process) -> Vec<Missing> {
+    let missing = access::survey(client, &features(config), &config.scopes, &config.home).await;
+    if !missing.is_empty() {
+        let list: Vec<_> = missing.iter().map(Missing::to_string).collect();
+        tracing::warn!(missing = list.join("; "), "permissions are missing");
+    }
+    // Whoever runs into these later need not say so again.
+    for Missing { verbs, resource, .. } in &missing {
+        for verb in verbs {
+            access::is_news(process, verb, *resource);
+        }
+    }
+    missing
+}

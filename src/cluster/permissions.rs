@@ -1,0 +1,81 @@
+//! What each feature needs from RBAC, and what is lost without it. `access` holds this against the API server.
+
+use super::{
+    journal, leader,
+    paths::{CLAIMS, CONFIG_MAPS, EVENTS, LEASES, PODS, Resource, SLICES},
+};
+use crate::model::workload::Kind;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Feature {
+    Watching,
+    Stamps,
+    Kruise,
+    Ledger,
+    Events,
+    Claims,
+    Slices,
+    MemberLists,
+    /// With its ConfigMap's name.
+    ZoneTracker(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// Every watched namespace.
+    Watched,
+    Home,
+}
+
+/// One rule of a Role. A custom resource needs none until it is installed.
+#[derive(Clone, Copy, Debug)]
+pub struct Need<'a> {
+    pub verbs: &'static [&'static str],
+    /// Its plural may end in a subresource, as in `pods/eviction`.
+    pub resource: Resource,
+    pub place: Place,
+    /// The one object that is used, to which a Role may be narrowed.
+    pub name: Option<&'a str>,
+}
+
+fn need(verbs: &'static [&'static str], resource: Resource) -> Need<'static> {
+    Need { verbs, resource, place: Place::Watched, name: None }
+}
+
+impl Feature {
+    pub fn needs(&self) -> Vec<Need<'_>> {
+        const READ: &[&str] = &["get", "list", "watch"];
+        let (sets, kruise) = (Resource::of(Kind::StatefulSet), Resource::of(Kind::AdvancedStatefulSet));
+        let lease = need(&["get", "list", "watch", "create", "update"], LEASES);
+        match self {
+            Self::Watching => vec![need(READ, sets), need(READ, PODS)],
+            Self::Stamps => vec![need(&["patch"], sets)],
+            Self::Kruise => vec![need(&["get", "list", "watch", "patch"], kruise)],
+            Self::Ledger => vec![
+                Need { name: Some(journal::lease::NAME), ..lease },
+                Need { name: Some(leader::NAME), place: Place::Home, ..lease },
+            ],
+            Self::Events => vec![need(&["create"], EVENTS)],
+            Self::Claims => vec![need(&["list"], CLAIMS)],
+            Self::Slices => vec![need(&["list", "watch"], SLICES)],
+            Self::MemberLists => vec![need(&["get", "list", "watch", "create", "update", "delete"], CONFIG_MAPS)],
+            Self::ZoneTracker(name) => {
+                vec![Need { name: Some(name), ..need(&["get", "create", "update"], CONFIG_MAPS) }]
+            }
+        }
+    }
+
+    pub fn cost(&self) -> &'static str {
+        match self {
+            Self::Watching => "stepdown cannot work",
+            Self::Stamps => "scale-downs through /scale are not stamped, and an undo waits longer",
+            Self::Kruise => "Kruise's sets cannot be guarded, so their scale-downs may be refused",
+            Self::Ledger => "the ledger is in memory: a crash can leave pods prepared, and only one replica may run",
+            Self::Events => "no Events, so only the log tells what happens",
+            Self::Claims => "a scale-down is refused if a departing ordinal has volumes and no running pod",
+            Self::Slices => "scale-downs are refused under -pods.addressing=endpointslice",
+            Self::MemberLists => "no member lists",
+            Self::ZoneTracker(_) => "the zone tracker cannot be kept, and zones cannot shrink while it is unreadable",
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! Counts the requests whose `X-Cluster` header was refused, by us or by those whom we call.
+
+use http::{HeaderMap, StatusCode, header::CONTENT_TYPE};
+use prometheus_client::{
+    metrics::{counter::Counter, family::Family},
+    registry::Registry,
+};
+use serde::{Deserialize, Serialize};
+
+use super::{labels::Bounded, metrics::add};
+
+/// The body of a 511 answer.
+#[derive(Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Mismatch {
+    #[serde(rename = "cluster_validation_error_message")]
+    pub message: String,
+    pub route: String,
+}
+
+impl Mismatch {
+    /// Whether a response's body may be one. A captive portal also answers 511, but in HTML.
+    pub fn is_announced(status: StatusCode, headers: &HeaderMap) -> bool {
+        status == StatusCode::NETWORK_AUTHENTICATION_REQUIRED
+            && headers.get(CONTENT_TYPE).is_some_and(|media_type| media_type == "application/json")
+    }
+}
+
+#[derive(Debug)]
+pub struct Mismatches {
+    sent: Family<[(&'static str, String); 3], Counter>,
+    received: Family<[(&'static str, String); 4], Counter>,
+    their_routes: Bounded,
+    our_clusters: Bounded,
+    their_clusters: Bounded,
+}
+
+impl Mismatches {
+    pub(super) fn new(r: &mut Registry) -> Self {
+        let sent = "rollout_operator_client_invalid_cluster_validation_label_requests";
+        let received = "rollout_operator_server_invalid_cluster_validation_label_requests";
+        Self {
+            sent: add(r, Family::default(), sent, "Calls of ours that were refused for their X-Cluster header"),
+            received: add(r, Family::default(), received, "Requests to us with a wrong X-Cluster header"),
+            their_routes: Bounded::new(16),
+            our_clusters: Bounded::new(64),
+            their_clusters: Bounded::new(16),
+        }
+    }
+
+    /// Counts and returns the mismatch that an announced body tells of, if it does.
+    pub fn answered(&self, cluster: &str, body: &[u8]) -> Option<Mismatch> {
+        let mismatch: Mismatch = serde_json::from_slice(body).ok()?;
+        let (route, cluster) = (self.their_routes.admit(&mismatch.route), self.our_clusters.admit(cluster));
+        self.sent.get_or_create(&[("method", route), ("protocol", "http".into()), ("request_cluster", cluster)]).inc();
+        Some(mismatch)
+    }
+
+    pub fn received(&self, route: &'static str, wanted: &str, given: &str) {
+        let labels = [
+            ("protocol", "http".into()),
+            ("method", route.into()),
+            ("cluster_validation_label", wanted.into()),
+            ("request_cluster_validation_label", self.their_clusters.admit(given)),
+        ];
+        self.received.get_or_create(&labels).inc();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::telemetry::metrics::Metrics;
+
+    #[test]
+    fn only_json_is_counted_and_ever_new_values_stop_adding_series() {
+        let metrics = Metrics::new();
+        let series = || metrics.encode().lines().filter(|line| line.contains("label_requests_total{")).count();
+        assert!(metrics.mismatches.answered("a", b"<html>").is_none());
+        assert_eq!(series(), 0);
+        for n in 0..100 {
+            metrics.mismatches.answered("a", format!(r#"{{"route":"r{n}"}}"#).as_bytes()).unwrap();
+            metrics.mismatches.received("other", "a", &format!("c{n}"));
+        }
+        assert_eq!(series(), 2 * 17);
+    }
+}

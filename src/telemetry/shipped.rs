@@ -1,0 +1,83 @@
+//! Holds the documentation, the alerts and the dashboard against the metrics that are registered.
+
+use std::{collections::BTreeSet, fs, path::Path};
+
+use regex::Regex;
+use serde_json::Value;
+
+use super::metrics::Metrics;
+
+fn read(file: &str) -> String {
+    fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(file)).unwrap()
+}
+
+/// The rows of docs/metrics.md: name, type and labels.
+fn documented() -> Vec<[String; 3]> {
+    let row = Regex::new(r"(?m)^\| `(\w+)` \| (counter|gauge|histogram) \|([^|]*)\|").unwrap();
+    row.captures_iter(&read("docs/metrics.md")).map(|row| row.extract().1.map(str::to_owned)).collect()
+}
+
+/// The strings under this key, at any depth.
+fn strings_at<'a>(value: &'a Value, key: &str) -> Vec<&'a str> {
+    match value {
+        Value::Array(items) => items.iter().flat_map(|item| strings_at(item, key)).collect(),
+        Value::Object(fields) => {
+            value[key].as_str().into_iter().chain(fields.values().flat_map(|it| strings_at(it, key))).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+fn alerts() -> Value {
+    serde_saphyr::from_str(&read("manifests/chart/files/alerts.yaml")).unwrap()
+}
+
+/// The words of a query that are neither PromQL, nor a series of ours, nor a label of a series that it names.
+fn unknown_words(query: &str) -> Vec<String> {
+    const PROMQL: &str = "absent and by histogram_quantile increase max min offset on or rate sum time unless without \
+        instance job le";
+    let bare = Regex::new(r#""[^"]*"|\[[^\]]*\]"#).unwrap().replace_all(query, " ");
+    let words: Vec<_> = Regex::new(r"\b[a-zA-Z_]\w*").unwrap().find_iter(&bare).map(|word| word.as_str()).collect();
+    let mut known: BTreeSet<_> = PROMQL.split_whitespace().map(str::to_owned).collect();
+    for [name, kind, labels] in documented() {
+        let endings: &[&str] = if kind == "histogram" { &["_bucket", "_count", "_sum"] } else { &[""] };
+        for series in endings.iter().map(|end| format!("{name}{end}")).filter(|it| words.contains(&it.as_str())) {
+            known.insert(series);
+            known.extend(labels.split(',').map(|label| label.trim().to_owned()));
+        }
+    }
+    words.into_iter().filter(|word| !known.contains(*word)).map(str::to_owned).collect()
+}
+
+#[test]
+fn the_reference_lists_exactly_the_registered_metrics() {
+    // A family with no series yet is left out of a scrape, and the registry has no other way to list it.
+    let (registry, name) = (format!("{:?}", Metrics::new()), Regex::new(r#"Descriptor \{ name: "(\w+)""#).unwrap());
+    let registered: BTreeSet<_> = name.captures_iter(&registry).map(|found| found[1].to_owned()).collect();
+    let as_registered = |[name, kind, _]: [String; 3]| {
+        if kind == "counter" { name.strip_suffix("_total").unwrap().to_owned() } else { name }
+    };
+    let documented: BTreeSet<_> = documented().into_iter().map(as_registered).collect();
+    let differing: Vec<_> = registered.symmetric_difference(&documented).collect();
+    assert!(!registered.is_empty() && differing.is_empty(), "docs/metrics.md is wrong about {differing:?}");
+}
+
+#[test]
+fn the_alerts_and_the_dashboard_ask_only_for_series_and_labels_that_exist() {
+    assert_eq!(unknown_words(r#"sum by (route) (stepdown_leader{a="b"}) + stepdown_x"#), ["route", "a", "stepdown_x"]);
+    let dashboard = serde_json::from_str(&read("manifests/chart/files/dashboard.json")).unwrap();
+    for file in [alerts(), dashboard] {
+        let queries = strings_at(&file, "expr");
+        assert!(!queries.is_empty());
+        for query in queries {
+            assert_eq!(unknown_words(query), [""; 0], "{query}");
+        }
+    }
+}
+
+#[test]
+fn the_runbook_has_a_section_for_each_alert_and_no_other() {
+    let (runbook, alerts) = (read("docs/runbook.md"), alerts());
+    let sections = runbook.lines().filter_map(|line| line.strip_prefix("### "));
+    assert_eq!(sections.collect::<Vec<_>>(), strings_at(&alerts, "alert"));
+}
