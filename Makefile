@@ -7,7 +7,7 @@ export RUST_TEST_THREADS ?= 8
 
 SHELL_SCRIPTS := .ci/run certs/generate certs/install $(wildcard scripts/*)
 
-.PHONY: help test chaos smoke capture-reviews demo dev bench lint manifests tools helm
+.PHONY: help test chaos smoke capture-reviews demo dev bench lint manifests tools helm promtool
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -20,7 +20,7 @@ dev: tools ## Keep that cluster running, to try kubectl and curl yourself
 	@$(CARGO) build --locked --bins --example demo
 	@$(CARGO) run --locked --quiet --example demo -- dev
 
-test: tools helm ## Run every test, the smoke test included
+test: tools helm promtool ## Run every test, the smoke test included
 	$(CARGO) test --locked --no-fail-fast
 
 chaos: tools ## Scale at random for a few minutes while replicas are killed and pods misbehave
@@ -49,3 +49,6 @@ tools: ## Get etcd, Kubernetes' control plane and kubectl into .tools/bin
 
 helm: ## Get Helm, which only the tests need, into .tools/bin
 	@scripts/get-tools helm
+
+promtool: ## Get promtool, which tests the alerts, into .tools/bin
+	@scripts/get-tools promtool

@@ -34,8 +34,8 @@ fn alerts() -> Value {
 
 /// The words of a query that are neither PromQL, nor a series of ours, nor a label of a series that it names.
 fn unknown_words(query: &str) -> Vec<String> {
-    const PROMQL: &str = "absent and by histogram_quantile increase max min offset on or rate sum time unless without \
-        instance job le";
+    const PROMQL: &str = "absent and by count histogram_quantile increase max min offset on or rate sum time unless without \
+        instance job le namespace pod";
     let bare = Regex::new(r#""[^"]*"|\[[^\]]*\]"#).unwrap().replace_all(query, " ");
     let words: Vec<_> = Regex::new(r"\b[a-zA-Z_]\w*").unwrap().find_iter(&bare).map(|word| word.as_str()).collect();
     let mut known: BTreeSet<_> = PROMQL.split_whitespace().map(str::to_owned).collect();

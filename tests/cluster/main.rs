@@ -15,6 +15,7 @@ mod dry_run;
 mod endpoints;
 mod faults;
 mod no_downscale;
+mod operations;
 mod overrides;
 mod prepare;
 mod server;

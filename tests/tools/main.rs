@@ -5,6 +5,7 @@
 #[path = "../harness/mod.rs"]
 mod harness;
 
+mod alerts;
 mod demo;
 mod get_tools;
 mod install;
