@@ -7,6 +7,7 @@ use crate::{
         client::Client,
         permissions::Feature,
     },
+    controller::certificates::Source,
     model::call::Addressing,
     process::Process,
 };
@@ -17,6 +18,15 @@ fn features(config: &Config) -> Vec<Feature> {
     features.extend((config.addressing == Addressing::EndpointSlice).then_some(Feature::Slices));
     features.extend(config.members.then_some(Feature::MemberLists));
     features.extend(config.zone_tracker.clone().map(Feature::ZoneTracker));
+    if config.evictions {
+        features.extend([Feature::Budgets, Feature::BudgetStatus]);
+    }
+    if let Some(https) = &config.https {
+        let self_signed =
+            if let Source::SelfSigned(options) = &https.certificate.source { Some(options) } else { None };
+        features.extend(self_signed.map(|options| Feature::Certificate(options.secret.clone())));
+        features.push(Feature::Registrations { inject: self_signed.is_some_and(|options| options.inject) });
+    }
     features
 }
 

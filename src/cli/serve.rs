@@ -106,8 +106,12 @@ async fn serve(config: &Config) -> anyhow::Result<()> {
     };
     let lifecycle = async {
         let certified = OptionFuture::from(certificates.map(|opened| opened.start(&process, &client, &config.home)));
-        let started = start(config, &client, &downscaler, &metrics, &events, &signal);
-        let election = signal.run_until_cancelled(async { tokio::join!(certified, started).1 }).await;
+        let started = async {
+            let missing = super::permissions::announce_missing(config, &client, &process).await;
+            let durable = missing.iter().all(|missing| missing.feature != Feature::Ledger);
+            tokio::join!(certified, start(config, &client, &downscaler, &metrics, &events, &signal, durable)).1
+        };
+        let election = signal.run_until_cancelled(started).await;
         if election.is_some() {
             ready.store(true, Ordering::Relaxed);
             tracing::info!(version = env!("CARGO_PKG_VERSION"), "ready");
@@ -131,7 +135,7 @@ async fn serve(config: &Config) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Chooses where the ledger lives, starts the watches and the controllers, and returns when the caches are filled.
+/// Opens the ledgers, starts the watches and the controllers, and returns when the caches are filled.
 async fn start(
     config: &Config,
     client: &Client,
@@ -139,12 +143,12 @@ async fn start(
     metrics: &Arc<Metrics>,
     events: &Recorder,
     signal: &CancellationToken,
+    durable: bool,
 ) -> Option<tokio::task::JoinHandle<()>> {
     let downscale::Parts { process, cache, journals, .. } = &downscaler.parts;
     let scopes = &config.scopes;
     process.spawn(check_version(client.clone()));
-    let missing = super::permissions::announce_missing(config, client, process).await;
-    let election = if missing.iter().all(|missing| missing.feature != Feature::Ledger) {
+    let election = if durable {
         lease::keep_in_leases(journals, client, scopes).await;
         Some(tokio::spawn(Election::new(process.clone(), client, &config.home).run(signal.clone())))
     } else {

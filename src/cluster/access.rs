@@ -86,6 +86,7 @@ async fn try_survey(
             let scopes = match need.place {
                 Place::Watched => scopes,
                 Place::Home => &home,
+                Place::Cluster => &[Scope::Cluster],
             };
             questions.extend(
                 scopes.iter().flat_map(|scope| need.verbs.iter().map(move |verb| (feature, need, scope, *verb))),

@@ -67,7 +67,8 @@ impl Resource {
 /// As RBAC and kubectl name it: `pods`, `leases.coordination.k8s.io`.
 impl std::fmt::Display for Resource {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        if self.group().is_empty() { f.write_str(self.plural) } else { write!(f, "{}.{}", self.plural, self.group()) }
+        let (plural, subresource) = self.plural.split_at(self.plural.find('/').unwrap_or(self.plural.len()));
+        write!(f, "{plural}{}{}{subresource}", if self.group().is_empty() { "" } else { "." }, self.group())
     }
 }
 

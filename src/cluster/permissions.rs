@@ -2,7 +2,8 @@
 
 use super::{
     journal, leader,
-    paths::{CLAIMS, CONFIG_MAPS, EVENTS, LEASES, PODS, Resource, SLICES},
+    paths::{BUDGETS, CLAIMS, CONFIG_MAPS, EVENTS, LEASES, PODS, Resource, SECRETS, SLICES},
+    registrations,
 };
 use crate::model::workload::Kind;
 
@@ -18,6 +19,13 @@ pub enum Feature {
     MemberLists,
     /// With its ConfigMap's name.
     ZoneTracker(String),
+    Budgets,
+    BudgetStatus,
+    /// Self-signed, with its Secret's name.
+    Certificate(String),
+    Registrations {
+        inject: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +33,7 @@ pub enum Place {
     /// Every watched namespace.
     Watched,
     Home,
+    Cluster,
 }
 
 /// One rule of a Role. A custom resource needs none until it is installed.
@@ -62,6 +71,17 @@ impl Feature {
             Self::ZoneTracker(name) => {
                 vec![Need { name: Some(name), ..need(&["get", "create", "update"], CONFIG_MAPS) }]
             }
+            Self::Budgets => vec![need(&["list", "watch"], BUDGETS)],
+            Self::BudgetStatus => {
+                vec![need(&["patch"], Resource { plural: "zoneawarepoddisruptionbudgets/status", ..BUDGETS })]
+            }
+            Self::Certificate(name) => {
+                vec![Need { name: Some(name), place: Place::Home, ..need(&["get", "create", "update"], SECRETS) }]
+            }
+            // `patch` may be narrowed to names that only the watch will show, so the injector reports that one itself.
+            Self::Registrations { .. } => registrations::KINDS
+                .map(|(kind, _)| Need { place: Place::Cluster, ..need(&["list", "watch"], kind) })
+                .into(),
         }
     }
 
@@ -76,6 +96,11 @@ impl Feature {
             Self::Slices => "scale-downs are refused under -pods.addressing=endpointslice",
             Self::MemberLists => "no member lists",
             Self::ZoneTracker(_) => "the zone tracker cannot be kept, and zones cannot shrink while it is unreadable",
+            Self::Budgets => "evictions are refused",
+            Self::BudgetStatus => "budgets show no status",
+            Self::Certificate(_) => "the certificate cannot be made or renewed",
+            Self::Registrations { inject: true } => "no CA injection, and no failure policy metric",
+            Self::Registrations { inject: false } => "no failure policy metric",
         }
     }
 }

@@ -30,7 +30,7 @@ const API: &str = "admissionregistration.k8s.io/v1";
 const STRATEGIC_PATCH: &str = "application/strategic-merge-patch+json";
 
 /// Each resource, and its webhooks' `type` in metrics.
-const KINDS: [(Resource, &str); 2] = [
+pub(super) const KINDS: [(Resource, &str); 2] = [
     (Resource { api_version: API, plural: "validatingwebhookconfigurations" }, "ValidatingWebhook"),
     (Resource { api_version: API, plural: "mutatingwebhookconfigurations" }, "MutatingWebhook"),
 ];

@@ -52,8 +52,16 @@ fn unknown_words(query: &str) -> Vec<String> {
 #[test]
 fn the_reference_lists_exactly_the_registered_metrics() {
     // A family with no series yet is left out of a scrape, and the registry has no other way to list it.
-    let (registry, name) = (format!("{:?}", Metrics::new()), Regex::new(r#"Descriptor \{ name: "(\w+)""#).unwrap());
-    let registered: BTreeSet<_> = name.captures_iter(&registry).map(|found| found[1].to_owned()).collect();
+    let registry = format!("{:?}", Metrics::new());
+    let pattern =
+        Regex::new(r#"Registry \{ prefix: (?:None|Some\(Prefix\("(\w+)")|Descriptor \{ name: "(\w+)""#).unwrap();
+    let (mut registered, mut prefix) = (BTreeSet::new(), String::new());
+    for found in pattern.captures_iter(&registry) {
+        match found.get(2) {
+            Some(name) => registered.extend([format!("{prefix}{}", name.as_str())]),
+            None => prefix = found.get(1).map(|prefix| format!("{}_", prefix.as_str())).unwrap_or_default(),
+        }
+    }
     let as_registered = |[name, kind, _]: [String; 3]| {
         if kind == "counter" { name.strip_suffix("_total").unwrap().to_owned() } else { name }
     };

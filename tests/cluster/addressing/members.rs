@@ -144,7 +144,7 @@ fn the_list_is_left_as_it_is_while_one_of_its_sets_cannot_be_read() {
     fixture.api().delete(&fixture.path("rbac.authorization.k8s.io/v1", "rolebindings/extra-0"));
     wait_until("stepdown to start without the permission", || {
         fixture.restart_replica(0);
-        fixture.logged("not permitted; the feature is off until it is").iter().any(|line| line.raw.contains("kruise"))
+        fixture.logged("permissions are missing").iter().any(|line| line.raw.contains("kruise"))
     });
 
     fixture.deploy(&listed(Workload::prepared("witness", 0), "witness"));

@@ -87,8 +87,9 @@ fn a_forbidden_watch_is_named_and_leaves_it_ready() {
     let mut replica = fixture.self_signing().spawn();
     replica.wait_until_ready();
 
-    let lines = replica.logged(OFF);
-    assert!(lines.iter().any(|line| line.field("feature").contains("CA injection") && line.raw.contains(KINDS[0])));
+    let wanted = format!("list, watch on {}.{REGISTRATIONS} in the cluster (no CA injection", KINDS[0]);
+    assert!(replica.logged("permissions are missing")[0].field("missing").contains(&wanted));
+    assert!(replica.logged(OFF).is_empty());
 }
 
 #[test]

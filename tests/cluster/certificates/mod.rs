@@ -3,6 +3,7 @@
 mod files;
 mod injection;
 mod self_signed;
+mod swap;
 
 use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
@@ -32,7 +33,7 @@ impl Fixture {
     /// Binds a role of one rule, and waits until it counts.
     fn permit(&self, kind: &str, rule: &Value) {
         let (rbac, namespace) = ("rbac.authorization.k8s.io", self.namespace());
-        let name = format!("{namespace}-{}-{}", text(rule, "/resources/0"), text(rule, "/verbs/0"));
+        let name = format!("{namespace}-{}-{}", text(rule, "/resources/0").replace('/', "-"), text(rule, "/verbs/0"));
         let metadata = json!({"name": name, "namespace": if kind == "Role" { namespace } else { "" }});
         let version = format!("{rbac}/v1");
         self.api().create(&json!({"apiVersion": version, "kind": kind, "metadata": metadata, "rules": [rule]}));

@@ -75,7 +75,7 @@ fn replicas_are_not_ready_without_the_secret_and_agree_on_one_when_they_race_for
 }
 
 /// An RSA authority named by its organization alone, and a certificate for one name with a PKCS #1 key.
-fn rsa_secret(name: &str) -> [String; 3] {
+pub(super) fn rsa_secret(name: &str) -> [String; 3] {
     let folder = tempfile::tempdir().unwrap();
     let extensions = format!("subjectAltName=DNS:{name}\nextendedKeyUsage=serverAuth,clientAuth\n");
     std::fs::write(folder.path().join("extensions"), extensions).unwrap();
