@@ -24,6 +24,12 @@ pub async fn evict(parts: &Parts, namespace: &str, name: &str, dry_run: bool) ->
     if parts.cache.read(namespace, |index| matches!(eviction::budget_of(index, &pod), Ok(None))) {
         return Ok(Some(Grant::NoBudget));
     }
+
+    let (journal, grace) = (parts.journals.of(namespace).map_err(Refusal::from)?, parts.journals.timing.grace);
+    let view = journal.view();
+    let (ledger, now) = (&view.ledger, &view.now(&parts.process));
+    let check = |index: &Index| eviction::check(View { index, ledger, now, grace }, &pod).map(|it| it.is_some());
+    let needs_reservation = parts.cache.read(namespace, check)?;
     // A pod that is down goes for free. If the cache is behind, the name may belong to its healthy replacement.
     if !pod.ready {
         let Some(live) = read_live(parts, namespace, name).await? else { return Ok(None) };
@@ -31,14 +37,7 @@ pub async fn evict(parts: &Parts, namespace: &str, name: &str, dry_run: bool) ->
             return Err(Denial::Behind);
         }
     }
-
-    let (journal, grace) = (parts.journals.of(namespace).map_err(Refusal::from)?, parts.journals.timing.grace);
-    let view = journal.view();
-    let (ledger, now) = (&view.ledger, &view.now(&parts.process));
-    if !parts
-        .cache
-        .read(namespace, |index| eviction::check(View { index, ledger, now, grace }, &pod).map(|it| it.is_some()))?
-    {
+    if !needs_reservation {
         return Ok(Some(Grant::NotRunning));
     }
     if let Some(error) = view.unreadable.clone() {
