@@ -13,6 +13,7 @@ mod cost;
 mod drains;
 mod dry_run;
 mod endpoints;
+mod evictions;
 mod faults;
 mod no_downscale;
 mod operations;

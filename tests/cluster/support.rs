@@ -36,7 +36,15 @@ pub fn setup() -> Setup {
 /// A namespace of a second shared cluster, which has Kruise's CRD.
 pub fn setup_with_kruise() -> Setup {
     static CLUSTER: Shared = OnceLock::new();
-    setup_in(&CLUSTER, Cluster::install_kruise)
+    setup_in(&CLUSTER, |cluster| {
+        cluster.install_kruise();
+        cluster.install_budgets();
+    })
+}
+
+/// A namespace of that second cluster, which has the shipped CRD of budgets too.
+pub fn setup_with_budgets() -> Setup {
+    setup_with_kruise()
 }
 
 /// Never dropped: it ends with the PID namespace. The error is kept, so that every test reports why there is no cluster

@@ -90,6 +90,11 @@ impl Fixture {
         self.replicas.iter().flat_map(|replica| lock(replica).logged(message)).collect()
     }
 
+    /// Each current replica's sum of the series with this name and these labels, or 0.
+    pub fn metric_by_replica(&self, name: &str, labels: &[(&str, &str)]) -> Vec<f64> {
+        self.replicas.iter().map(|replica| lock(replica).metric(name, labels).unwrap_or(0.0)).collect()
+    }
+
     /// Every request that stepdown has made to the API server, from the audit log.
     pub fn api_requests(&self) -> Vec<ApiRequest> {
         self.cluster.requests_by(&account(self.namespace()))

@@ -220,6 +220,7 @@ impl Worker {
             let mut records = namespace.records();
             if set.code == 404 || !promises::wants(&records, &set.body, pod) {
                 records.prepared.remove(pod);
+                records.life(uid).scaled_away = true;
             }
             if promises::leaves_unprepared(&records, &set.body, &life) {
                 records.removed_unprepared.push(pod.clone());

@@ -34,9 +34,7 @@ pub(super) struct Target<'a> {
 impl Target<'_> {
     /// Loads a file of `manifests/`, moved from the namespace `stepdown` and its Service to this target.
     pub fn load(&self, file: &str) -> Vec<Value> {
-        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("manifests").join(file);
-        let yaml = std::fs::read_to_string(&path).unwrap_or_else(|error| panic!("read {}: {error}", path.display()));
-        let mut objects: Vec<Value> = serde_saphyr::from_multiple(&yaml).expect("valid YAML");
+        let mut objects = read(file);
         let unique = |name: &mut Value| *name = format!("{}-{}", text(name, ""), self.namespace).into();
         for object in &mut objects {
             match text(object, "/kind") {
@@ -95,6 +93,13 @@ impl Target<'_> {
         }
         objects
     }
+}
+
+/// A file of `manifests/`, as it is shipped.
+pub(super) fn read(file: &str) -> Vec<Value> {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("manifests").join(file);
+    let yaml = std::fs::read_to_string(&path).unwrap_or_else(|error| panic!("read {}: {error}", path.display()));
+    serde_saphyr::from_multiple(&yaml).expect("valid YAML")
 }
 
 fn each<'a>(object: &'a mut Value, key: &str) -> impl Iterator<Item = &'a mut Value> + use<'a> {

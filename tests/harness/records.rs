@@ -57,6 +57,8 @@ pub(super) struct Life {
     pub acknowledged: bool,
     /// Its deletion began, and has been judged.
     pub ended: bool,
+    /// By then its set no longer wanted it.
+    pub scaled_away: bool,
     pub gone: bool,
     /// The version of the scripts that the kubelet has carried out.
     pub obeyed: u64,
