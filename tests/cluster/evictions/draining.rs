@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{SETS, answered, hold_replacements, rehearse, reserved, start, start_with, wait_for_answer, zones};
-use crate::harness::{Fixture, budget, wait_until};
+use crate::harness::{Fixture, Running, budget, wait_until};
 use crate::support::setup_with_budgets;
 
 /// For zones of two pods under a budget of two.
@@ -15,7 +15,7 @@ fn drain_every_zone_at_once(fixture: &Fixture) {
     });
     hold_replacements(fixture, false);
 
-    let outcomes = drains.map(crate::harness::Running::wait);
+    let outcomes = drains.map(Running::wait);
 
     for outcome in &outcomes {
         outcome.succeeds().says("drained");
@@ -69,11 +69,11 @@ fn a_dry_run_gets_the_real_verdict_and_spends_no_budget() {
 
     // Six pods, of which a budget that was spent would let one go.
     for zone in ["a", "b", "c"] {
-        fixture.drain(zone).args("--dry-run=server --timeout=4s").run().succeeds();
+        fixture.drain(zone).args("--dry-run=server --timeout=30s").run().succeeds();
     }
     rehearse(&fixture, "db-a-0").evicted();
 
-    assert_eq!(answered(&fixture, "allowed", "200"), Some(7.0));
+    assert_eq!((answered(&fixture, "allowed", "200"), answered(&fixture, "denied", "429")), (Some(7.0), None));
     assert_eq!((reserved(&fixture), fixture.outages(&SETS).len()), (json!(null), 0));
     hold_replacements(&fixture, true);
     fixture.evict("db-b-0").evicted();

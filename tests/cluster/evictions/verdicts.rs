@@ -1,6 +1,5 @@
 //! Zone mode's answers, their metrics, and what they cost in calls.
 
-use http::Method;
 use serde_json::{Value, json};
 
 use super::{
@@ -80,7 +79,7 @@ fn each_answer_has_its_code_its_phrase_and_its_metric() {
         assert!(metric("rollout_operator_request_duration_seconds_count", &[("route", route)]) >= Some(5.0), "{route}");
     }
     wait_until("a change to be counted", || metric(BUDGETS_OBSERVED, &[("result", "updated")]) >= Some(2.0));
-    fixture.api().request(Method::DELETE, &fixture.budget_path("db"), &Value::Null).refused(200, "");
+    fixture.api().delete(&fixture.budget_path("db"));
     wait_until("the deletion to be counted", || metric(BUDGETS_OBSERVED, &[("result", "deleted")]) == Some(1.0));
     check("db-b-0", 201, "", "pod-not-in-scope");
 }
