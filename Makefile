@@ -23,7 +23,7 @@ dev: tools ## Keep that cluster running, to try kubectl and curl yourself
 test: tools helm promtool ## Run every test, the smoke test included
 	$(CARGO) test --locked --no-fail-fast
 
-chaos: tools ## Scale at random for a few minutes while replicas are killed and pods misbehave
+chaos: tools ## Scale and evict at random for a few minutes while replicas are killed and pods misbehave
 	$(CARGO) test --locked --test chaos
 
 smoke: tools ## Send captured AdmissionReviews to the running server with curl

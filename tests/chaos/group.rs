@@ -7,7 +7,7 @@ use fastrand::Rng;
 use http::Method;
 use serde_json::{Value, json};
 
-use crate::harness::{Fixture, Reply, Workload, text};
+use crate::harness::{Fixture, Reply, Workload, budget, text};
 use crate::operations;
 use crate::tally::{Count, Tally};
 
@@ -47,7 +47,7 @@ impl Client {
 }
 
 impl<'a> Group<'a> {
-    /// Groups have one to three zones, which all block, all defer, or do some of each.
+    /// Groups have one to three zones, which all block, all defer, or do some of each. Two or three have a budget.
     pub fn deploy(fixture: &'a Fixture, tally: &'a Tally, index: usize, rng: Rng) -> Self {
         let group = format!("g{index}");
         let deploy = |(number, zone): (usize, &str)| {
@@ -61,7 +61,10 @@ impl<'a> Group<'a> {
             fixture.deploy(&set);
             Zone { fixture, tally, name: set.name().to_owned(), defers, target: Mutex::default() }
         };
-        let zones = ["a", "b", "c"].into_iter().take(1 + index % 3).enumerate().map(deploy).collect();
+        let zones: Vec<_> = ["a", "b", "c"].into_iter().take(1 + index % 3).enumerate().map(deploy).collect();
+        if zones.len() > 1 {
+            fixture.enforce(&budget(&group, &group, &json!({"maxUnavailable": 2})));
+        }
         Self { fixture, tally, zones, rng }
     }
 

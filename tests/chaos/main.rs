@@ -8,6 +8,7 @@
 #[path = "../harness/mod.rs"]
 mod harness;
 
+mod evictions;
 mod group;
 mod killer;
 mod operations;
@@ -39,8 +40,10 @@ fn main() -> ExitCode {
     let wanted = number("OPERATIONS").unwrap_or(OPERATIONS).max(OPERATIONS);
     println!("SEED={seed}: {wanted} scale operations on {GROUPS} groups, through two replicas");
 
+    let cluster = Cluster::start(Network::Sealed);
+    cluster.install_budgets();
     // Short waits make for more operations, and for more undos that race with them.
-    let fixture = Setup::new(&Cluster::start(Network::Sealed), env!("CARGO_BIN_EXE_stepdown"))
+    let fixture = Setup::new(&cluster, env!("CARGO_BIN_EXE_stepdown"))
         .replicas(2)
         .flag("-downscale.grace=5s")
         .flag("-pods.client-timeout=2s")

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
+use crate::evictions;
 use crate::group::{Client, Group, MOST_REPLICAS, Zone};
 use crate::harness::Reply;
 use crate::tally::Count;
@@ -11,7 +12,7 @@ use crate::tally::Count;
 type Operation = fn(&Group<'_>, &mut Rng);
 
 /// Each with its weight.
-const OPERATIONS: [(u32, Operation); 8] = [
+const OPERATIONS: [(u32, Operation); 10] = [
     (8, scale),
     (2, scale_down_and_straight_back),
     (2, scale_every_zone_at_once),
@@ -20,6 +21,8 @@ const OPERATIONS: [(u32, Operation); 8] = [
     (5, give_a_pod_a_fault),
     (2, disturb_a_pod_during_a_drain),
     (1, disturb_a_pod_between_requests),
+    (3, evictions::evict_from_every_zone_at_once),
+    (3, evictions::evict_while_another_zone_scales_down),
 ];
 
 pub fn pick(rng: &mut Rng) -> Operation {

@@ -11,6 +11,9 @@ pub enum Count {
     StoredAtOnce,
     Deferred,
     DeferredAndFinished,
+    Evictions,
+    Evicted,
+    EvictionsDenied,
     Kills,
     LeaderKills,
     PodFaults,
@@ -21,13 +24,16 @@ pub enum Count {
 
 /// Each count's line, and the least that it may be for every 100 operations. Refusing everything would keep the
 /// promises too, and so would a run in which nothing goes wrong.
-const LINES: [(Count, &str, u64); 12] = [
+const LINES: [(Count, &str, u64); 15] = [
     (Count::Operations, "scale operations", 100),
     (Count::Succeeded, "  succeeded", 30),
     (Count::ScaleDowns, "scale-downs among them", 30),
     (Count::StoredAtOnce, "  blocked, then stored", 5),
     (Count::Deferred, "  deferred", 5),
     (Count::DeferredAndFinished, "  deferred, and reached their target", 2),
+    (Count::Evictions, "evictions of ready pods", 10),
+    (Count::Evicted, "  allowed", 2),
+    (Count::EvictionsDenied, "  refused with 429", 2),
     (Count::Kills, "replicas killed", 0),
     (Count::LeaderKills, "  while leading", 0),
     (Count::PodFaults, "faults given to pods", 5),
@@ -41,6 +47,7 @@ pub struct Tally {
     counts: Mutex<BTreeMap<Count, u64>>,
     left_prepared: Mutex<Vec<String>>,
     unsettled: Mutex<Vec<String>>,
+    down_together: Mutex<Vec<String>>,
 }
 
 impl Tally {
@@ -58,8 +65,13 @@ impl Tally {
         self.left_prepared.lock().unwrap().extend(left_prepared);
     }
 
+    /// Notes that allowed disruptions took pods of two zones at once.
+    pub fn down_together(&self, pods: String) {
+        self.down_together.lock().unwrap().push(pods);
+    }
+
     pub fn has_findings(&self) -> bool {
-        !self.unsettled.lock().unwrap().is_empty()
+        [&self.unsettled, &self.down_together].iter().any(|findings| !findings.lock().unwrap().is_empty())
     }
 
     /// Prints the figures, and returns the reasons to fail.
@@ -70,8 +82,12 @@ impl Tally {
             println!("{seen:>6}  {line}");
             failures.extend((seen < least).then(|| format!("{}: {seen}, but a fair run has {least}", line.trim())));
         }
-        let left_prepared = self.left_prepared.lock().unwrap();
-        for (pods, line) in [(removed_unprepared, "pods removed unprepared"), (&left_prepared, "pods left prepared")] {
+        let (left_prepared, down_together) = (self.left_prepared.lock().unwrap(), self.down_together.lock().unwrap());
+        for (pods, line) in [
+            (removed_unprepared, "pods removed unprepared"),
+            (&left_prepared, "pods left prepared"),
+            (&down_together, "times two zones were down together through allowed disruptions"),
+        ] {
             println!("{:>6}  {line}", pods.len());
             failures.extend((!pods.is_empty()).then(|| format!("{line}: {}", pods.join(", "))));
         }
