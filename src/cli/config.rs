@@ -12,6 +12,7 @@ use super::{
 use crate::{
     cluster::client::Options as Kubernetes,
     controller::certificates,
+    controller::rollouts,
     model::{call::Addressing, duration::Go, names::is_dns_name, scope::Scope, text::excerpt},
     pods,
     server::ClusterCheck,
@@ -20,6 +21,8 @@ use crate::{
 
 /// Stands in for "no timeout": every wait has a bound.
 const LONGEST_CALL: Duration = Duration::from_mins(5);
+const POLLING: Duration = Duration::from_secs(5);
+const FASTEST_POLLING: Duration = Duration::from_millis(100);
 const MOST_CONCURRENT_CALLS: usize = 1024;
 
 #[derive(Clone, Debug)]
@@ -47,6 +50,9 @@ pub struct Config {
     pub addressing: Addressing,
     pub evictions: bool,
     pub members: bool,
+    pub rollouts: Option<rollouts::Options>,
+    /// The scaling controller's polling interval, if it is on.
+    pub scaling: Option<Duration>,
     /// The names, without dashes, of flags that were given but change nothing.
     pub without_effect: Vec<&'static str>,
 }
@@ -82,6 +88,8 @@ impl Config {
         // A kubeconfig may lead to another cluster than the one that this pod is in.
         let pods_own = || file(cluster.config_file.clone()).is_none().then(namespaces::pods_own).flatten();
         let home = namespaces::home(cluster.home.as_deref(), &scopes, pods_own)?;
+        let interval = controllers.reconcile_interval.map(|given| length("reconcile.interval", given)).transpose()?;
+        let stall_after = length("rollouts.stall-timeout", controllers.stall_timeout)?;
         let config = Self {
             log: log_options(&logs)?,
             address: server.address,
@@ -100,6 +108,10 @@ impl Config {
             addressing: addressing(&pods.addressing)?,
             evictions: controllers.evictions,
             members: controllers.members,
+            rollouts: controllers
+                .rollouts
+                .then_some(rollouts::Options { gap: interval.unwrap_or_default(), stall_after }),
+            scaling: controllers.scaling.then(|| interval.unwrap_or(POLLING).max(FASTEST_POLLING)),
             pods: pod_options(pods)?,
             without_effect,
         };
@@ -218,7 +230,6 @@ fn pod_options(flags: flags::Pods) -> Result<pods::client::Options, Invalid> {
 
 /// These flags change nothing, but a value that could never be right is still a mistake worth reporting.
 fn check_inert(flags: &flags::Inert) -> Result<(), Invalid> {
-    length("reconcile.interval", flags.reconcile_interval)?;
     positive("zpdb.pod-ready-annotation-patch-timeout", flags.ready_patch_timeout)?;
     Ok(())
 }

@@ -242,10 +242,23 @@ pub(super) struct Pods {
 }
 
 #[derive(Debug, Args)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub(super) struct Controllers {
     /// Hold evictions and rollouts to the ZoneAwarePodDisruptionBudgets
     #[arg(id = "evictions.enabled", switch = "true")]
     pub evictions: bool,
+    /// Roll the groups of OnDelete sets, one zone at a time
+    #[arg(id = "rollouts.enabled", switch = "true")]
+    pub rollouts: bool,
+    /// How long a rollout may make no progress before an Event and a metric say why
+    #[arg(id = "rollouts.stall-timeout", value_name = "DURATION", default_value = "2m")]
+    pub stall_timeout: Signed,
+    /// Keep sets at the count of their leader, or of the resource that they mirror
+    #[arg(id = "scaling.enabled", switch = "true")]
+    pub scaling: bool,
+    /// Shortest gap between a group's rollout passes, none unless given; and the scaling controller's polling interval, 5s unless given
+    #[arg(id = "reconcile.interval", value_name = "DURATION")]
+    pub reconcile_interval: Option<Signed>,
     /// Keep the member lists that sets ask for
     #[arg(id = "members.enabled", switch = "true")]
     pub members: bool,
@@ -263,9 +276,6 @@ pub(super) struct Logs {
 
 #[derive(Debug, Args)]
 pub(super) struct Inert {
-    /// Shortest gap between rollout passes
-    #[arg(id = "reconcile.interval", value_name = "DURATION", default_value = "5s")]
-    pub reconcile_interval: Signed,
     /// Time allowed to annotate a pod that became ready
     #[arg(id = "zpdb.pod-ready-annotation-patch-timeout", value_name = "DURATION", default_value = "5s")]
     pub ready_patch_timeout: Signed,

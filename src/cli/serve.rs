@@ -164,6 +164,21 @@ async fn start(
     if config.evictions {
         process.spawn(controller::budgets::run(downscaler.clone(), client.clone(), metrics.clone()));
     }
+    if let Some(options) = config.rollouts {
+        process.spawn(controller::rollouts::run(downscaler.clone(), events.clone(), metrics.groups.clone(), options));
+    }
+    if let Some(interval) = config.scaling {
+        let references = cluster::references::References::new(process.clone(), client.clone());
+        process.spawn(
+            controller::scaling::Scaling {
+                downscaler: downscaler.clone(),
+                references,
+                events: events.clone(),
+                interval,
+            }
+            .run(),
+        );
+    }
     if config.members {
         process.spawn(Members::new(downscaler.clone(), Lists::watch(process, client, scopes), events.clone()).run());
     }

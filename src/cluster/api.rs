@@ -8,7 +8,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
 use super::{
-    client::{Client, Error, JSON_PATCH, MERGE_PATCH},
+    client::{Client, Error, JSON, JSON_PATCH, MERGE_PATCH},
     objects,
     paths::{self, CLAIMS, PODS, with_query},
     tracker,
@@ -18,7 +18,7 @@ use crate::{
         Timestamp,
         labels::Labels,
         ordinals::{Ordinals, ordinal_in},
-        pod::Pods,
+        pod::{Pod, Pods},
         settings::{FENCE, LAST_DOWNSCALE},
         workload::{Key, Workload},
     },
@@ -48,6 +48,12 @@ pub trait Api: Send + Sync {
     async fn stamp(&self, set: &Workload, at: Timestamp) -> Result<(), Error>;
     /// Sets the replica count, if the set is still as it was read.
     async fn lower(&self, set: &Workload, replicas: u32) -> Result<(), Error>;
+    /// The same for the scaling controller, which keeps the ownership of the count that it manages.
+    async fn resize(&self, set: &Workload, replicas: u32) -> Result<(), Error>;
+    /// Deletes this very pod, and no successor of its name.
+    async fn delete_pod(&self, namespace: &str, pod: &Pod) -> Result<(), Error>;
+    /// Makes the set's update revision its current one, if it still is the update revision.
+    async fn finish_rollout(&self, set: &Workload) -> Result<(), Error>;
     async fn tracked(&self, namespace: &str, tracker: &str) -> Result<Tracked, Error>;
     async fn track(&self, set: &Workload, tracker: &str, at: Timestamp) -> Result<(), Error>;
 }
@@ -104,9 +110,7 @@ impl Api for Client {
     }
 
     async fn lower(&self, set: &Workload, replicas: u32) -> Result<(), Error> {
-        let pinned = json!({"uid": set.uid, "resourceVersion": set.resource_version});
-        let patch = json!({"metadata": pinned, "spec": {"replicas": replicas}});
-        let lowered: Managed = self.patch(set, LOWERING_MANAGER, MERGE_PATCH, &patch).await?;
+        let lowered: Managed = self.patch(set, LOWERING_MANAGER, MERGE_PATCH, &pinned_count(set, replicas)).await?;
         // That made us the owner of `spec.replicas`, and the user's next server-side apply would conflict with us.
         if let Some(index) = lowered.metadata.managed_fields.iter().position(|it| it.manager == LOWERING_MANAGER)
             && let Err(error) = self.disown(set, index).await
@@ -116,6 +120,28 @@ impl Api for Client {
         Ok(())
     }
 
+    async fn resize(&self, set: &Workload, replicas: u32) -> Result<(), Error> {
+        self.patch::<IgnoredAny>(set, "stepdown", MERGE_PATCH, &pinned_count(set, replicas)).await.map(drop)
+    }
+
+    async fn delete_pod(&self, namespace: &str, pod: &Pod) -> Result<(), Error> {
+        self.delete(&PODS.object(namespace, &pod.name), &pod.uid, None).await
+    }
+
+    /// By update, since rollout-operator's Role grants no patch. The object is kept whole, so no field is dropped.
+    async fn finish_rollout(&self, set: &Workload) -> Result<(), Error> {
+        let (path, revision) = (paths::workload(&set.namespace, &set.key), json!(set.status.update_revision));
+        let Some(mut object) = self.get::<Value>(&path).await? else { return Ok(()) };
+        let status = object.get_mut("status").and_then(Value::as_object_mut);
+        let Some(status) = status
+            .filter(|it| it.get("updateRevision") == Some(&revision) && it.get("currentRevision") != Some(&revision))
+        else {
+            return Ok(());
+        };
+        status.insert("currentRevision".into(), revision);
+        self.write::<IgnoredAny>(Method::PUT, &format!("{path}/status"), JSON, &object).await.map(drop)
+    }
+
     async fn tracked(&self, namespace: &str, tracker: &str) -> Result<Tracked, Error> {
         tracker::read(self, namespace, tracker).await
     }
@@ -123,6 +149,10 @@ impl Api for Client {
     async fn track(&self, set: &Workload, tracker: &str, at: Timestamp) -> Result<(), Error> {
         tracker::write(self, &set.namespace, tracker, &set.key.name, at).await
     }
+}
+
+fn pinned_count(set: &Workload, replicas: u32) -> Value {
+    json!({"metadata": {"uid": set.uid, "resourceVersion": set.resource_version}, "spec": {"replicas": replicas}})
 }
 
 #[derive(Deserialize)]

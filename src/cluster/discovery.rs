@@ -42,3 +42,30 @@ pub async fn version(client: &Client) -> Result<Option<Version>, Error> {
     let info = client.get::<Info>("/version").await?.unwrap_or_default();
     Ok(Version::new(&info.git_version, &info.major, &info.minor))
 }
+
+/// The API version and the plural under which a kind is served, trying the group's versions from the preferred one on.
+pub async fn find_kind(client: &Client, group: &str, kind: &str) -> Result<Option<(String, String)>, Error> {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Group {
+        versions: Vec<GroupVersion>,
+    }
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct GroupVersion {
+        group_version: String,
+    }
+    let (root, versions) = if group.is_empty() {
+        ("api", vec!["v1".to_owned()])
+    } else {
+        let served = client.get::<Group>(&format!("/apis/{group}")).await?.unwrap_or_default();
+        ("apis", served.versions.into_iter().map(|it| it.group_version).collect())
+    };
+    for version in versions {
+        let served = resources(client, &format!("/{root}/{version}")).await?;
+        if let Some(found) = served.into_iter().find(|it| it.kind == kind && !it.name.contains('/')) {
+            return Ok(Some((version, found.name)));
+        }
+    }
+    Ok(None)
+}

@@ -73,6 +73,11 @@ impl Recorder {
         Self { queue: sender, complaints: Arc::default() }
     }
 
+    #[cfg(test)]
+    pub fn nowhere() -> Self {
+        Self { queue: mpsc::channel(1).0, complaints: Arc::default() }
+    }
+
     /// For a lasting state, which a loop meets on every pass. It is logged and recorded once in a while.
     pub fn complain(&self, event: Event) {
         let mut complaints = lock(&self.complaints);

@@ -13,6 +13,7 @@ pub mod member_lists;
 pub mod objects;
 pub mod paths;
 pub mod permissions;
+pub mod references;
 pub mod registrations;
 mod throttle;
 mod tracker;

@@ -1,6 +1,7 @@
-//! Taking single pods away: evictions, and the reservations that they share with rollouts.
+//! Taking single pods away: evictions, rollouts, and the reservations that they share.
 
 pub mod evict;
+pub mod roll;
 pub mod sweep;
 
 use crate::{

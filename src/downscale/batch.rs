@@ -82,7 +82,11 @@ impl Driver {
         let domain = self.downscaler.domain(namespace);
         if !matches!(reply, Reply::Answered { status: 200..=299, .. }) {
             span.fail();
-            tracing::info!(pod = pod.name, result = calls::describe(entry, target, &reply, domain), "pod call failed");
+            tracing::info!(
+                pod = pod.name,
+                result = calls::describe(&entry.endpoint, pod, target.method, &reply, domain),
+                "pod call failed"
+            );
         }
         reply
     }

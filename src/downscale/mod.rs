@@ -5,6 +5,7 @@
 
 mod batch;
 mod driver;
+mod gather;
 mod reach;
 pub mod report;
 mod request;

@@ -6,24 +6,19 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{Downscaler, report::Subject};
 use crate::{
-    cluster::{
-        journal::Journal,
-        paths::{Resource, SLICES},
-    },
+    cluster::journal::Journal,
     model::{
         Timestamp,
         ledger::{Asker, Happening, Ledger},
         names::{first_few, first_few_of},
-        ordinals::{Ordinal, Ordinals, Shape},
-        settings::{Invalid, SCHEME, UNREACHABLE},
+        ordinals::Shape,
+        settings::UNREACHABLE,
         workload::{Key, Workload},
     },
     policy::{
         admit::{self, Ask, Progress, Purpose},
-        checks::{self, Terms, Tracked},
-        departure::Departure,
+        checks::{self, Terms},
         refusal::Refusal,
-        start,
     },
     telemetry::traces,
 };
@@ -65,8 +60,25 @@ impl Downscaler {
     /// Answers by the deadline. Calls that have begun go on regardless, and a repeat of the request finds them.
     pub async fn request(self: &Arc<Self>, change: &Change, deadline: Instant) -> Result<Allowed, Refusal> {
         traces::remember(&change.asker.uid);
+        self.request_on(checks::terms(&change.set), change, deadline).await
+    }
+
+    /// For the scaling controller, whose scale-downs take their turn in the group even if the set has not opted in.
+    pub async fn request_own(self: &Arc<Self>, change: &Change, deadline: Instant) -> Result<Allowed, Refusal> {
+        self.request_on(checks::own_terms(&change.set).map(Some), change, deadline).await
+    }
+
+    async fn request_on(
+        self: &Arc<Self>,
+        terms: Result<Option<Terms>, Refusal>,
+        change: &Change,
+        deadline: Instant,
+    ) -> Result<Allowed, Refusal> {
         let mut late = Refusal::OutOfTime;
-        let result = timeout_at(deadline, self.pursue(change, &mut late)).await.unwrap_or(Err(late));
+        let result = match terms {
+            Ok(Some(terms)) => timeout_at(deadline, self.pursue(change, terms, &mut late)).await.unwrap_or(Err(late)),
+            other => other.map(|_| Allowed::default()),
+        };
         // The ledger tells of a failed attempt itself, and a client that is told to resend has not been turned away yet.
         if let Err(refusal) = &result
             && !change.dry_run
@@ -85,9 +97,9 @@ impl Downscaler {
     }
 
     /// Keeps `late` up to date with what to answer if time runs out.
-    async fn pursue(self: &Arc<Self>, change: &Change, late: &mut Refusal) -> Result<Allowed, Refusal> {
+    async fn pursue(self: &Arc<Self>, change: &Change, terms: Terms, late: &mut Refusal) -> Result<Allowed, Refusal> {
         let set = &change.set;
-        let Some(terms) = checks::terms(set)? else { return Ok(Allowed::default()) };
+
         let mut warnings = self.spelling_warnings(set);
         let journal = self.journal_for(change, &terms, &mut warnings)?;
         if self.repeats_deferral(&journal, change).await? {
@@ -159,77 +171,6 @@ impl Downscaler {
             }
             Some(error) => Err(error.into()),
         }
-    }
-
-    /// Reads what a decision needs. What the caches alone can refuse is refused before any call.
-    pub(super) async fn gather(&self, journal: &Journal, change: &Change, terms: &Terms) -> Result<Ask, Refusal> {
-        let (set, api) = (&change.set, &self.parts.api);
-        let cache = &self.parts.cache;
-        cache.trust(&set.namespace)?;
-        cache.require(&set.namespace, Resource::of(set.key.kind))?;
-        cache.require(&set.namespace, SLICES)?;
-        let (view, peers) = (journal.view(), self.parts.cache.peers(set));
-        checks::group(set, &peers, &Tracked::new(), &view.ledger, &view.now(&self.parts.process))?;
-        let confirmations = peers.iter().map(|peer| async move {
-            let live = api.workload(&set.namespace, &peer.set.key).await;
-            checks::confirm(
-                peer,
-                live.map_err(|error| Refusal::unreadable(format!("statefulset {}", peer.set.key.name), error))?
-                    .as_ref(),
-            )
-        });
-        futures::future::try_join_all(confirmations).await?;
-        let tracked = match self.parts.zone_tracker.as_ref().filter(|_| !peers.is_empty()) {
-            Some(name) => {
-                let read = api.tracked(&set.namespace, name).await;
-                read.map_err(|error| Refusal::unreadable(format!("the zone tracker ConfigMap {name}"), error))?
-            }
-            None => Tracked::new(),
-        };
-        let (mut departure, ignores_start) = self.survey(change).await?;
-        if departure.needs_claims(set) {
-            match api.bound_claims(&set.namespace).await {
-                Ok(claims) => departure.note_bound_claims(set, &claims),
-                // The override lets such ordinals go whatever their claims. All that is lost is their names in the warning.
-                Err(error) if terms.skip_unreachable && error.is_denial() => {}
-                Err(error) if error.is_denial() => return Err(Refusal::ClaimsHidden),
-                Err(error) => {
-                    return Err(Refusal::unreadable("the volume claims of ordinals with no running pod", error));
-                }
-            }
-        }
-        departure.check(set, terms, change.purpose == Purpose::Block)?;
-        if terms.endpoint.https && !self.parts.pods.speaks_tls() {
-            return Err(Invalid::value(SCHEME, "https", "stepdown was started without -pods.tls.ca-file").into());
-        }
-        let Change { purpose, asker, carried_stamp, .. } = change.clone();
-        Ok(Ask {
-            set: set.clone(),
-            terms: terms.clone(),
-            departure,
-            ignores_start,
-            tracked,
-            purpose,
-            asker,
-            carried_stamp,
-            joined: None,
-        })
-    }
-
-    /// Reads the departing pods live. Also says whether Kruise ignores `ordinals.start`, where that matters.
-    async fn survey(&self, Change { set, shape, .. }: &Change) -> Result<(Departure, Option<bool>), Refusal> {
-        let in_question = start::is_in_question(set, shape);
-        let to_read =
-            if in_question { Ordinals::from_ranges(Some(0..Ordinal::MAX)) } else { set.shape.departing(shape) };
-        let pods = self.parts.api.pods(&set.namespace, &set.key, Some(&set.selector), &to_read).await;
-        let pods = pods.map_err(|error| Refusal::unreadable("the departing pods", error))?;
-        let ignores_start = in_question.then(|| start::is_ignored(set, shape, &pods)).transpose()?;
-        let ordinals = if ignores_start == Some(true) {
-            set.shape.without_start().departing(&shape.without_start())
-        } else {
-            set.shape.departing(shape)
-        };
-        Ok((Departure::new(set, ordinals, self.parts.cache.locate(set, pods)), ignores_start))
     }
 
     pub(super) async fn submit(&self, journal: &Journal, ask: Ask) -> Result<Progress, Refusal> {

@@ -27,8 +27,16 @@ pub fn set(name: &str, replicas: u32) -> Workload {
         generation: 1,
         shape: Shape { replicas, ..Shape::default() },
         service_name: "headless".into(),
+        on_delete: true,
         settings: settings(&[(PREPARE, "true"), (GROUP, "db")], &[(PORT, "80"), (PATH, "prepare")]),
-        status: Status { observed_generation: Some(1), replicas, ready_replicas: replicas, updated_replicas: replicas },
+        status: Status {
+            observed_generation: Some(1),
+            replicas,
+            ready_replicas: replicas,
+            updated_replicas: replicas,
+            current_revision: "r1".into(),
+            update_revision: "r1".into(),
+        },
         ..Workload::default()
     }
 }
@@ -60,7 +68,7 @@ pub fn pod(set: &Workload, ordinal: Ordinal) -> Pod {
         owner: Some(set.uid.clone()),
         ip: Some(Ipv4Addr::LOCALHOST.into()),
         stateful: true,
-        labels: [(GROUP, "db")].into_iter().collect(),
+        labels: [(GROUP, "db"), ("controller-revision-hash", &set.status.update_revision)].into_iter().collect(),
         running: true,
         started: true,
         ready: true,

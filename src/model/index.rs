@@ -50,9 +50,19 @@ impl Coverage {
 }
 
 #[derive(Default)]
+struct Group {
+    sets: BTreeSet<Key>,
+    /// When one of its sets or their pods last changed.
+    changed: u64,
+}
+
+#[derive(Default)]
 pub struct Index {
     pub sets: BTreeMap<Key, Arc<Workload>>,
-    sets_by_group: BTreeMap<String, BTreeSet<Key>>,
+    groups: BTreeMap<String, Group>,
+    /// Counts the changes, to date them by.
+    changes: u64,
+    all_changed: u64,
     pub pods: BTreeMap<String, Arc<Pod>>,
     /// By the uid of their controller.
     counts: BTreeMap<String, Counts>,
@@ -72,8 +82,34 @@ impl Index {
         named.filter_map(|(name, pod)| Some((ordinal_in(name, &key.name)?, pod)))
     }
 
+    pub fn pods_of<'a>(&'a self, set: &'a Workload) -> impl Iterator<Item = (Ordinal, &'a Arc<Pod>)> {
+        self.pods_named(&set.key).filter(|(_, pod)| pod.owner.as_ref() == Some(&set.uid))
+    }
+
+    pub fn groups(&self) -> impl Iterator<Item = &str> {
+        self.groups.keys().map(String::as_str)
+    }
+
+    /// Changes whenever one of the group's sets or pods does, or any budget.
+    pub fn version_of(&self, group: &str) -> u64 {
+        self.groups.get(group).map_or(0, |group| group.changed).max(self.all_changed)
+    }
+
+    fn touch(&mut self, group: Option<&str>) {
+        self.changes += 1;
+        if let Some(group) = group.and_then(|group| self.groups.get_mut(group)) {
+            group.changed = self.changes;
+        }
+    }
+
+    fn touch_group_of(&mut self, pod: &Pod) {
+        if let Some(set) = self.set_of(pod).map(|(set, _)| set.clone()) {
+            self.touch(set.settings.group());
+        }
+    }
+
     pub fn group(&self, group: &str) -> impl Iterator<Item = &Arc<Workload>> {
-        self.sets_by_group.get(group).into_iter().flatten().filter_map(|key| self.sets.get(key))
+        self.groups.get(group).into_iter().flat_map(|group| &group.sets).filter_map(|key| self.sets.get(key))
     }
 
     /// The other sets of this set's group.
@@ -150,6 +186,7 @@ impl Index {
         match update {
             Update::Replace(pods) => {
                 (self.pods, self.counts) = Default::default();
+                self.touch_all();
                 for pod in pods {
                     self.put_pod(pod);
                 }
@@ -163,7 +200,13 @@ impl Index {
         update.apply_to(&mut self.slices, |slice| slice.name.clone());
     }
 
+    fn touch_all(&mut self) {
+        self.changes += 1;
+        self.all_changed = self.changes;
+    }
+
     pub fn update_budgets(&mut self, update: Update<Budget>) {
+        self.touch_all();
         match update {
             Update::Replace(budgets) => {
                 self.budgets.clear();
@@ -205,8 +248,9 @@ impl Index {
         }
         self.unlist_set(&set.key);
         if let Some(group) = set.settings.group() {
-            self.sets_by_group.entry(group.to_owned()).or_default().insert(set.key.clone());
+            self.groups.entry(group.to_owned()).or_default().sets.insert(set.key.clone());
         }
+        self.touch(set.settings.group());
         self.sets.insert(set.key.clone(), Arc::new(set));
     }
 
@@ -218,18 +262,20 @@ impl Index {
     }
 
     fn unlist_set(&mut self, key: &Key) {
-        if let Some(old) = self.sets.remove(key)
-            && let Some(group) = old.settings.group()
-            && let Some(members) = self.sets_by_group.get_mut(group)
-            && members.remove(key)
-            && members.is_empty()
+        let Some(old) = self.sets.remove(key) else { return };
+        self.touch(old.settings.group());
+        if let Some(name) = old.settings.group()
+            && let Some(group) = self.groups.get_mut(name)
+            && group.sets.remove(key)
+            && group.sets.is_empty()
         {
-            self.sets_by_group.remove(group);
+            self.groups.remove(name);
         }
     }
 
     fn put_pod(&mut self, pod: Pod) {
         self.remove_pod(&pod.name);
+        self.touch_group_of(&pod);
         if let Some(owner) = &pod.owner {
             let counts = self.counts.entry(owner.clone()).or_default();
             counts.pods += 1;
@@ -239,8 +285,9 @@ impl Index {
     }
 
     fn remove_pod(&mut self, name: &str) {
-        if let Some(old) = self.pods.remove(name)
-            && let Some(owner) = &old.owner
+        let Some(old) = self.pods.remove(name) else { return };
+        self.touch_group_of(&old);
+        if let Some(owner) = &old.owner
             && let Some(counts) = self.counts.get_mut(owner)
         {
             counts.pods -= 1;

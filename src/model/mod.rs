@@ -6,6 +6,7 @@ pub mod duration;
 pub mod endpoint;
 #[cfg(test)]
 pub mod fixtures;
+pub mod following;
 pub mod index;
 pub mod labels;
 pub mod ledger;

@@ -64,6 +64,10 @@ impl Pod {
         }
     }
 
+    pub fn revision(&self) -> Option<&str> {
+        self.labels.get("controller-revision-hash")
+    }
+
     pub fn labelled_zone(&self) -> Option<&str> {
         self.labels.get("topology.kubernetes.io/zone").filter(|zone| !zone.is_empty())
     }

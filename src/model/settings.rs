@@ -6,6 +6,7 @@ use std::{collections::BTreeMap, fmt, time::Duration};
 
 use super::{
     Timestamp,
+    budget::share,
     duration::parse_go,
     endpoint::{Endpoint, Port, parse_path},
     labels::Labels,
@@ -26,6 +27,9 @@ pub const DRAIN_TIMEOUT: &str = "stepdown.dev/drain-timeout";
 pub const KRUISE_START: &str = "stepdown.dev/kruise-start-ordinal";
 pub const MEMBERS: &str = "stepdown.dev/members-configmap";
 pub const MEMBERS_PORT: &str = "stepdown.dev/members-port";
+pub const MAX_UNAVAILABLE: &str = "rollout-max-unavailable";
+pub const PAUSED: &str = "grafana.com/rollout-paused";
+pub const SOAK: &str = "stepdown.dev/rollout-soak";
 /// Written within a deferred update, to show that it was stored.
 pub const RECEIPT: &str = "stepdown.dev/deferred";
 /// Written to move a set's resourceVersion. Its value means nothing.
@@ -38,6 +42,8 @@ pub const DEFAULT_DRAIN_TIMEOUT: Duration = Duration::from_hours(24);
 pub enum Invalid {
     #[error("the {0} annotation is not set or empty.")]
     Missing(&'static str),
+    #[error("the {0} label is not set.")]
+    MissingLabel(&'static str),
     #[error("the serviceName is not set or empty.")]
     NoServiceName,
     #[error("{key} has the invalid value {value:?}: {why}. Correct it and try again.")]
@@ -117,6 +123,28 @@ impl Settings {
         Ok(self.parsed(DRAIN_TIMEOUT, positive)?.unwrap_or(DEFAULT_DRAIN_TIMEOUT))
     }
 
+    pub fn is_paused(&self) -> Result<bool, Invalid> {
+        self.switch(PAUSED)
+    }
+
+    pub fn soak(&self) -> Result<Duration, Invalid> {
+        Ok(self.parsed(SOAK, parse_go)?.unwrap_or_default())
+    }
+
+    /// How many of `replicas` pods a rollout may have down.
+    pub fn max_unavailable(&self, replicas: u32) -> Result<u32, Invalid> {
+        let parse = |text: &str| {
+            let count = match text.strip_suffix('%') {
+                Some(percent) => {
+                    percent.trim().parse().ok().filter(|it| (1..=100).contains(it)).map(|it| share(replicas, it).max(1))
+                }
+                None => text.parse().ok().filter(|count| *count >= 1),
+            };
+            count.ok_or("expected a count of 1 or more, or a whole percentage from 1% to 100%")
+        };
+        Ok(self.parsed(MAX_UNAVAILABLE, parse)?.unwrap_or(1))
+    }
+
     /// A warning if `key` takes effect here although rollout-operator would ignore it as it is written.
     pub fn spelling_warning(&self, key: &'static str) -> Option<String> {
         let is_switch = [NO_DOWNSCALE, PREPARE].contains(&key);
@@ -151,7 +179,7 @@ impl Settings {
     }
 
     /// A value that is neither clearly on nor clearly off is invalid: taking it for off would drop a protection.
-    fn switch(&self, key: &'static str) -> Result<bool, Invalid> {
+    pub fn switch(&self, key: &'static str) -> Result<bool, Invalid> {
         let value = self.parsed(key, |text| match text.to_ascii_lowercase().as_str() {
             "true" | "t" | "1" => Ok(true),
             "false" | "f" | "0" | "no" | "off" | "disabled" => Ok(false),

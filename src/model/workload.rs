@@ -1,6 +1,6 @@
 //! What stepdown keeps of a StatefulSet, or of another workload with a replica count.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -112,6 +112,9 @@ pub struct Workload {
     /// The selector's `matchLabels`: every pod of the set has them.
     pub selector: Labels,
     pub claim_templates: Vec<String>,
+    /// Whether its controller leaves outdated pods alone.
+    pub on_delete: bool,
+    pub min_ready: Duration,
     pub settings: Settings,
     pub status: Status,
 }
@@ -122,6 +125,8 @@ pub struct Status {
     pub replicas: u32,
     pub ready_replicas: u32,
     pub updated_replicas: u32,
+    pub current_revision: String,
+    pub update_revision: String,
 }
 
 impl Workload {
@@ -130,6 +135,11 @@ impl Workload {
         let ignored = self.key.kind == Kind::AdvancedStatefulSet
             && self.settings.either(KRUISE_START, "honored", "ignored") == Ok(true);
         if ignored { self.shape.without_start().wanted() } else { self.shape.wanted() }
+    }
+
+    /// An invalid value counts as 1, the most careful.
+    pub fn max_unavailable(&self) -> u32 {
+        self.settings.max_unavailable(self.shape.replicas).unwrap_or(1)
     }
 
     /// The larger of the two counts: a pod that is yet to be created, or yet to go, is expected.

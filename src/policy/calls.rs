@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use crate::model::{
     call::{Method, Reply},
-    endpoint::Domain,
+    endpoint::{Domain, Endpoint},
     ledger::{Answer, Entry, Happening, Mark, Now, Slot, State, Timing},
     names::{InZone, first_few_of},
     ordinals::Ordinal,
@@ -144,7 +144,7 @@ fn after_post(entry: &Entry, slot: &Slot, target: &Target, reply: &Reply, domain
             "{}{}: {}",
             target.pod.name,
             InZone(target.pod.zone.clone()),
-            describe(entry, target, reply, domain)
+            describe(&entry.endpoint, &target.pod, target.method, reply, domain)
         )),
     }
 }
@@ -152,15 +152,17 @@ fn after_post(entry: &Entry, slot: &Slot, target: &Target, reply: &Reply, domain
 fn after_delete(entry: &Entry, target: &Target, reply: &Reply, domain: Domain<'_>) -> Outcome {
     match reply {
         Reply::Answered { status: 200..=299, .. } => Outcome::Undone,
-        Reply::Answered { status: 404 | 405 | 501, .. } => Outcome::CannotUndo(describe(entry, target, reply, domain)),
+        Reply::Answered { status: 404 | 405 | 501, .. } => {
+            Outcome::CannotUndo(describe(&entry.endpoint, &target.pod, target.method, reply, domain))
+        }
         _ => Outcome::AskAgain(None),
     }
 }
 
 /// `POST http://… answered 500: disk full`.
-pub fn describe(entry: &Entry, target: &Target, reply: &Reply, domain: Domain<'_>) -> String {
-    let method = if target.method == Method::Post { "POST" } else { "DELETE" };
-    let call = format!("{method} {}", entry.endpoint.url(&target.pod, domain));
+pub fn describe(endpoint: &Endpoint, pod: &Pod, method: Method, reply: &Reply, domain: Domain<'_>) -> String {
+    let method = if method == Method::Post { "POST" } else { "DELETE" };
+    let call = format!("{method} {}", endpoint.url(pod, domain));
     match reply {
         Reply::Answered { status, body, .. } => match excerpt(body, QUOTED_CHARS) {
             quote if quote.is_empty() => format!("{call} answered {status}"),

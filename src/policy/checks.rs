@@ -43,6 +43,12 @@ pub fn terms(set: &Workload) -> Result<Option<Terms>, Refusal> {
     Ok(Some(Terms { endpoint, skip_unreachable: settings.skips_unreachable()?, deferred: settings.defers()? }))
 }
 
+/// The same for a scale-down of our own, which takes its turn in the group whether or not the set has opted in.
+pub fn own_terms(set: &Workload) -> Result<Terms, Refusal> {
+    no_downscale(set)?;
+    Ok(terms(set)?.unwrap_or(Terms { endpoint: Endpoint::NONE, skip_unreachable: false, deferred: false }))
+}
+
 /// Whether the rest of the set's group lets it shrink now.
 pub fn group(set: &Workload, peers: &[Peer], tracked: &Tracked, ledger: &Ledger, now: &Now) -> Result<(), Refusal> {
     ledger_is_whole(ledger, now)?;
@@ -64,13 +70,16 @@ pub fn ledger_is_whole(ledger: &Ledger, now: &Now) -> Result<(), Refusal> {
     left.map_or(Ok(()), |left| Err(Refusal::LedgerRecovering { left }))
 }
 
+pub fn last_downscale(set: &Workload, tracked: &Tracked, ledger: &Ledger) -> Result<Option<Timestamp>, Invalid> {
+    let recorded = [ledger.last_downscales.get(&set.key), tracked.get(&set.key.name)];
+    Ok(recorded.into_iter().flatten().copied().chain(set.settings.last_downscale()?).max())
+}
+
 /// The wait is the one that the *other* set asks for: it knows how long its data takes to settle.
 fn spaced(Peer { set: peer, zone, .. }: &Peer, tracked: &Tracked, ledger: &Ledger, now: &Now) -> Result<(), Refusal> {
     let set = || peer.key.name.clone();
     let invalid = |problem: Invalid| Refusal::PeerSetting { set: set(), problem };
-    let stamped = peer.settings.last_downscale().map_err(invalid)?;
-    let recorded = [ledger.last_downscales.get(&peer.key), tracked.get(&peer.key.name)];
-    let Some(at) = recorded.into_iter().flatten().copied().chain(stamped).max() else { return Ok(()) };
+    let Some(at) = last_downscale(peer, tracked, ledger).map_err(invalid)? else { return Ok(()) };
     let Some(wait) = peer.settings.min_time().map_err(invalid)? else { return Ok(()) };
     let left = now.left_on_wall(at, wait);
     if left.is_zero() {

@@ -9,7 +9,9 @@ pub mod eviction;
 pub mod members;
 pub mod refusal;
 pub mod reservations;
+pub mod rollout;
 pub mod rotation;
+pub mod scaling;
 pub mod settle;
 pub mod start;
 

@@ -75,7 +75,7 @@ fn pod_of<'a>(entry: &Entry, facts: Facts<'a>, ordinal: Ordinal) -> Option<&'a s
 /// Every pod that is owed a call, now or after its retry timer.
 fn targets<'a>(entry: &'a Entry, facts: Facts<'a>) -> impl Iterator<Item = (&'a Slot, Target)> {
     let confirmed = entry.awaited_receipt().is_none();
-    entry.pods.iter().filter_map(move |(&ordinal, slot)| {
+    entry.pods.iter().filter(|_| entry.calls_pods()).filter_map(move |(&ordinal, slot)| {
         let pod = pod_of(entry, facts, ordinal).filter(|pod| pod.started)?;
         // With the set gone, only an orphan stays. A pod that is going leaves its debt to its replacement.
         let stays = !pod.terminating && (facts.set.is_some() || pod.owner.is_none());

@@ -60,6 +60,7 @@ type OneLabel<V = String> = [(&'static str, V); 1];
 #[derive(Debug)]
 pub struct Metrics {
     pub budgets: super::budgets::Budgets,
+    pub groups: super::groups::Groups,
     registry: Registry,
     pub certificates: CertificateMetrics,
     request_duration: Family<Served, Histogram>,
@@ -154,6 +155,7 @@ impl Metrics {
                 "Whether the ledger survives a restart",
             ),
             budgets: super::budgets::Budgets::new(r),
+            groups: super::groups::Groups::new(r),
             certificates: CertificateMetrics::new(r),
             state: State::new(r),
             mismatches: Mismatches::new(r),

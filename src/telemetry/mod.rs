@@ -2,6 +2,7 @@
 
 mod budgets;
 mod certificates;
+pub mod groups;
 pub mod labels;
 pub mod logs;
 pub mod metrics;

@@ -73,7 +73,7 @@ fn no_call_is_unbounded() {
 #[test]
 fn flags_without_effect_are_listed_only_when_given() {
     let config = run("-zpdb.pod-ready-annotation-patch-timeout=5s -log.level=info -reconcile.interval=1s").unwrap();
-    assert_eq!(config.without_effect, ["reconcile.interval", "zpdb.pod-ready-annotation-patch-timeout"]);
+    assert_eq!(config.without_effect, ["zpdb.pod-ready-annotation-patch-timeout"]);
 }
 
 #[test]

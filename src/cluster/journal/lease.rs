@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use http::Method;
-use serde::Deserialize;
+
 use serde_json::json;
 
 use super::{Journals, Revision, Store, Stored};
@@ -11,7 +11,7 @@ use crate::{
     cluster::{
         client::{Client, Error, JSON},
         feed::{Feed, Health},
-        objects::{Meta, Object},
+        objects::Metadata as Lease,
         paths::LEASES,
         watch,
     },
@@ -25,17 +25,6 @@ pub const NAME: &str = "stepdown-ledger";
 const ANNOTATION: &str = "stepdown.dev/ledger";
 /// Every edit of the namespace waits behind a write, and a request has about 9 s.
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
-
-#[derive(Deserialize)]
-struct Lease {
-    metadata: Meta,
-}
-
-impl Object for Lease {
-    fn namespace(&self) -> &str {
-        &self.metadata.namespace
-    }
-}
 
 impl Lease {
     fn revision(&self) -> Revision {

@@ -42,7 +42,7 @@ macro_rules! objects {
     };
 }
 
-objects!(Budget, Pod, Slice, Workload; ConfigMap, Lease);
+objects!(Budget, Metadata, Pod, Slice, Workload; ConfigMap, Lease);
 
 /// Go writes an empty list or map as `null` in places.
 pub fn nullable<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(input: D) -> Result<T, D::Error> {
@@ -67,6 +67,12 @@ pub struct Meta {
     #[serde(deserialize_with = "nullable")]
     pub owner_references: Vec<Owner>,
     pub deletion_timestamp: Option<IgnoredAny>,
+}
+
+/// An object of any kind.
+#[derive(Debug, Deserialize)]
+pub struct Metadata {
+    pub metadata: Meta,
 }
 
 impl Meta {

@@ -84,10 +84,18 @@ struct WorkloadSpec {
     #[serde(deserialize_with = "nullable")]
     reserve_ordinals: Vec<Reserved>,
     service_name: String,
+    update_strategy: Strategy,
+    min_ready_seconds: u32,
     #[serde(deserialize_with = "nullable")]
     selector: Selector,
     #[serde(deserialize_with = "nullable")]
     volume_claim_templates: Vec<Claim>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Strategy {
+    r#type: String,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -104,6 +112,8 @@ struct WorkloadStatus {
     replicas: u32,
     ready_replicas: u32,
     updated_replicas: u32,
+    current_revision: String,
+    update_revision: String,
 }
 
 impl Workload {
@@ -123,6 +133,8 @@ impl Workload {
             }
             .shape(false),
             service_name: spec.service_name,
+            on_delete: spec.update_strategy.r#type == "OnDelete",
+            min_ready: std::time::Duration::from_secs(spec.min_ready_seconds.into()),
             selector: spec.selector.match_labels,
             claim_templates: spec.volume_claim_templates.into_iter().map(|claim| claim.metadata.name).collect(),
             settings: Settings { labels: metadata.labels, annotations: metadata.annotations.unwrap_or_default().0 },
@@ -131,6 +143,8 @@ impl Workload {
                 replicas: status.replicas,
                 ready_replicas: status.ready_replicas,
                 updated_replicas: status.updated_replicas,
+                current_revision: status.current_revision,
+                update_revision: status.update_revision,
             },
         }
     }

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use prometheus_client::registry::Registry;
 use tokio::{
     sync::{mpsc, oneshot},
     time::{Instant, sleep, sleep_until},
@@ -14,11 +15,13 @@ use super::{
 use crate::{
     cluster::{
         cache::Cache,
+        events::Recorder,
         feed::{Feed, Health},
         journal::Journals,
         paths::PODS,
     },
     controller,
+    disruption::evict::evict,
     downscale::{Change, Downscaler, Parts},
     model::{
         call::Addressing,
@@ -30,8 +33,9 @@ use crate::{
         update::Update,
         workload::{Kind, Workload},
     },
-    policy::{admit::Purpose, refusal::Refusal},
+    policy::{admit::Purpose, eviction::Grant, refusal::Refusal},
     process::Process,
+    telemetry::groups::Groups,
 };
 
 #[derive(Clone)]
@@ -83,6 +87,10 @@ impl Simulation {
         cache.change(NAMESPACE, |index| index.update_pods(Update::Replace(pods.collect())));
         let sets = world.zones.iter().map(|zone| zone.set.clone()).collect();
         cache.change(NAMESPACE, |index| index.update_sets(Kind::StatefulSet, Update::Replace(sets)));
+        if world.zones.len() > 1 {
+            let budget = fixtures::budget("zones", &serde_json::json!({"maxUnavailable": 2}));
+            cache.change(NAMESPACE, |index| index.update_budgets(Update::Apply(budget)));
+        }
         journal.seen(world.lease.clone());
         world.feeds.push(feed);
         process.spawn(async move {
@@ -95,17 +103,82 @@ impl Simulation {
                 }
             }
         });
-        process.spawn(controller::settle::run(downscaler));
+        process.spawn(controller::settle::run(downscaler.clone()));
+        process.spawn(controller::reservations::run(downscaler.clone()));
+        if world.has_releases {
+            let options = controller::rollouts::Options { gap: Duration::ZERO, stall_after: Duration::MAX };
+            process.spawn(controller::rollouts::run(
+                downscaler,
+                Recorder::nowhere(),
+                Groups::new(&mut Registry::default()),
+                options,
+            ));
+        }
         replica
+    }
+
+    fn any_replica(&self) -> Option<Replica> {
+        let mut world = self.world();
+        let count = world.replicas.len();
+        let index = world.rng.usize(..count);
+        world.replicas[index].clone()
+    }
+
+    /// A drain's tries at one pod. An ordinary disruption budget may refuse what we have allowed.
+    pub async fn drain(self: Arc<Self>, zone: usize, ordinal: Ordinal) {
+        let name = self.world().zones[zone].set.key.pod(ordinal);
+        for _ in 0..3 {
+            let (reply, answer) = oneshot::channel();
+            if let Some(Replica { downscaler, .. }) = self.any_replica() {
+                let name = name.clone();
+                downscaler.parts.process.clone().spawn(async move {
+                    drop(reply.send(evict(&downscaler.parts, NAMESPACE, &name, false).await));
+                });
+            } else {
+                drop(reply);
+            }
+            let verdict = answer.await;
+            {
+                let mut world = self.world();
+                match verdict {
+                    Ok(Ok(Some(Grant::Reserved))) if !world.fault() => {
+                        world.count("eviction");
+                        return self.disrupt(&mut world, zone, ordinal);
+                    }
+                    Ok(Ok(None | Some(Grant::NoBudget | Grant::NotRunning))) => return,
+                    _ => {}
+                }
+            }
+            sleep(Duration::from_secs(5)).await;
+        }
+    }
+
+    /// Takes a pod away with our consent, checking promise 3.
+    pub fn disrupt(self: &Arc<Self>, world: &mut World, zone: usize, ordinal: Ordinal) {
+        if world.zones[zone].pods.get(&ordinal).is_some_and(|(pod, _)| pod.ready) {
+            world.check_other_zones(zone, self.timing.grace, false);
+            world.zones[zone].disrupted.insert(ordinal);
+        }
+        self.delete_pod(world, zone, ordinal, false);
+    }
+
+    /// Changes every zone's template.
+    pub fn release(self: &Arc<Self>, world: &mut World) {
+        let revision = world.serial();
+        for zone in 0..world.zones.len() {
+            world.write_set(zone, |set| {
+                (set.generation, set.status.update_revision) = (set.generation + 1, revision.clone())
+            });
+            self.wake_controller(world, zone);
+        }
     }
 
     /// One admission at a random replica. `None` if it is down, or dies before it answers.
     async fn review(&self, old: Workload, replicas: u32, purpose: Purpose) -> Option<Result<(), Refusal>> {
-        let (replica, patience) = {
+        let replica = self.any_replica()?;
+        let patience = {
             let mut world = self.world();
-            let index = world.replicas.len();
-            let index = world.rng.usize(..index);
-            (world.replicas[index].clone()?, if world.fault() { world.up_to(3000) } else { Duration::from_secs(9) })
+            if world.fault() { world.up_to(3000) } else { Duration::from_secs(9) }
         };
         let (reply, answer) = oneshot::channel();
         let downscaler = replica.downscaler.clone();

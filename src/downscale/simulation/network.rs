@@ -18,7 +18,7 @@ use crate::{
         labels::Labels,
         ledger::{Happening, Ledger},
         ordinals::{Ordinal, Ordinals},
-        pod::{Incarnation, Pods},
+        pod::{Incarnation, Pod, Pods},
         settings::LAST_DOWNSCALE,
         workload::{Key, Workload},
     },
@@ -147,6 +147,30 @@ impl Api for Link {
         .await
     }
 
+    async fn resize(&self, _: &Workload, _: u32) -> Result<(), Error> {
+        unreachable!("no simulated replica runs the scaling controller")
+    }
+
+    async fn delete_pod(&self, _: &str, pod: &Pod) -> Result<(), Error> {
+        let (simulation, name, uid) = (self.0.clone(), pod.name.clone(), pod.uid.clone());
+        self.write(move |world| {
+            let (zone, ordinal, _) = find(world, &name)
+                .filter(|(zone, n, _)| world.zones[*zone].pods[n].0.uid == uid)
+                .ok_or_else(conflict)?;
+            world.count("rollout deletion");
+            simulation.disrupt(world, zone, ordinal);
+            Ok(())
+        })
+        .await
+    }
+
+    async fn finish_rollout(&self, set: &Workload) -> Result<(), Error> {
+        self.write_pinned(set, |world, zone| {
+            world.write_set(zone, |set| set.status.current_revision = set.status.update_revision.clone())
+        })
+        .await
+    }
+
     async fn tracked(&self, _: &str, _: &str) -> Result<Tracked, Error> {
         unreachable!("no simulated replica uses the zone tracker")
     }
@@ -223,12 +247,15 @@ impl Caller for Link {
 
 type Callee = (usize, Ordinal, Incarnation);
 
-fn callee(world: &World, call: &Call) -> Option<Callee> {
-    let name = call.host.split('.').next()?;
+fn find(world: &World, name: &str) -> Option<Callee> {
     world.zones.iter().enumerate().find_map(|(index, zone)| {
-        let (ordinal, (pod, _)) = zone.pods.iter().find(|(_, (pod, _))| pod.name == name && pod.started)?;
+        let (ordinal, (pod, _)) = zone.pods.iter().find(|(_, (pod, _))| pod.name == name)?;
         Some((index, *ordinal, pod.incarnation()))
     })
+}
+
+fn callee(world: &World, call: &Call) -> Option<Callee> {
+    find(world, call.host.split('.').next()?).filter(|(zone, ordinal, _)| world.zones[*zone].pods[ordinal].0.started)
 }
 
 /// Returns whether the pod that accepted the connection was still there to answer.

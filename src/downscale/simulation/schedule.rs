@@ -68,6 +68,7 @@ fn build(seed: u64, without: Without) -> Arc<Simulation> {
         (timing.window, timing.linger) = (Duration::from_millis(100), Duration::ZERO);
     }
     let simulation = Simulation::new(seed, sets.collect(), timing, without != Without::Fence);
+    simulation.world().has_releases = rng.u8(..10) == 0;
     let replicas: Vec<_> = (0..rng.usize(2..=3)).map(|_| simulation.start_replica()).collect();
     replicas[0].process().set_leader(true);
     simulation.world().replicas = replicas.into_iter().map(Some).collect();
@@ -79,7 +80,9 @@ fn act(simulation: &Arc<Simulation>, may_lose_ledger: bool) {
     let (zones, replicas) = (world.zones.len(), world.replicas.len());
     let (zone, replica, ordinal) = (world.rng.usize(..zones), world.rng.usize(..replicas), world.rng.u64(1..4));
     let count = world.zones[zone].set.shape.replicas;
-    match world.rng.u8(..20) {
+    match world.rng.u8(..if zones > 1 { 26 } else { 21 }) {
+        20 | 21 if world.has_releases => simulation.release(&mut world),
+        20.. => drop(tokio::spawn(simulation.clone().drain(zone, ordinal))),
         0..=9 => drop(tokio::spawn(simulation.clone().scale(zone, count.saturating_sub(world.rng.u32(1..=3))))),
         10..=12 => drop(tokio::spawn(simulation.clone().scale(zone, 4))),
         // A ledger that is lost together with every copy of it cannot be recovered, so a run has one fault or the other.

@@ -28,8 +28,18 @@ fn the_promises_hold_and_everything_settles_in_every_schedule() {
         running.into_iter().map(|thread| thread.join().unwrap()).collect()
     });
     // Refusing everything would keep every promise too.
-    let expected =
-        ["scale-down", "deferred step", "DELETE", "fence", "conflict", "crash", "cannot undo", "ledger lost"];
+    let expected = [
+        "scale-down",
+        "deferred step",
+        "DELETE",
+        "fence",
+        "conflict",
+        "crash",
+        "cannot undo",
+        "ledger lost",
+        "eviction",
+        "rollout deletion",
+    ];
     for what in expected {
         let total: u64 = shares.iter().filter_map(|totals| totals.get(what)).sum();
         println!("{what}: {total}");

@@ -45,6 +45,8 @@ pub struct Zone {
     pub condemned: BTreeSet<Ordinal>,
     /// Ordinals that a person was told about.
     pub reported: BTreeSet<Ordinal>,
+    /// Ordinals that an eviction or a rollout took while they were up, and that are not up again.
+    pub disrupted: BTreeSet<Ordinal>,
     pub has_shrunk: bool,
     /// When it last shrank, unless it has grown since.
     pub shrunk_at: Option<Instant>,
@@ -58,6 +60,8 @@ pub struct World {
     pub zones: Vec<Zone>,
     pub lease: Option<Stored>,
     pub ledger_was_lost: bool,
+    /// Whether templates change, so that the replicas need their rollout controllers.
+    pub has_releases: bool,
     pub replicas: Vec<Option<Replica>>,
     pub feeds: Vec<mpsc::UnboundedSender<(Instant, Event)>>,
     /// What every pod answers to a POST and after how long, in place of a random reply.
@@ -88,6 +92,7 @@ impl Simulation {
             acknowledged: BTreeMap::new(),
             condemned: BTreeSet::new(),
             reported: BTreeSet::new(),
+            disrupted: BTreeSet::new(),
             has_shrunk: false,
             shrunk_at: None,
             reconciling: false,
@@ -98,6 +103,7 @@ impl Simulation {
             zones: zones.collect(),
             lease: None,
             ledger_was_lost: false,
+            has_releases: false,
             replicas: Vec::new(),
             feeds: Vec::new(),
             scripted_reply: None,
@@ -182,6 +188,9 @@ impl World {
     }
 
     pub fn put_pod(&mut self, zone: usize, ordinal: Ordinal, pod: Pod) {
+        if pod.ready {
+            self.zones[zone].disrupted.remove(&ordinal);
+        }
         let pods = &mut self.zones[zone].pods;
         let same = pods.get(&ordinal).filter(|(old, _)| old.incarnation() == pod.incarnation());
         let since = same.map_or_else(Instant::now, |(_, since)| *since);
@@ -213,7 +222,7 @@ impl World {
             self.zones[index].shrunk_at = None;
         } else {
             self.count("scale-down");
-            self.check_other_zones(index, grace);
+            self.check_other_zones(index, grace, true);
             (self.zones[index].has_shrunk, self.zones[index].shrunk_at) = (true, Some(Instant::now()));
         }
         self.write_set(index, |set| {
@@ -222,16 +231,20 @@ impl World {
         });
     }
 
-    fn check_other_zones(&mut self, index: usize, grace: Duration) {
+    /// Promise 3, as this zone is disrupted. Only a scale-down is `spaced`.
+    pub fn check_other_zones(&mut self, index: usize, grace: Duration, spaced: bool) {
         let disrupted = |zone: &Zone| {
+            if zone.disrupted.iter().any(|ordinal| zone.set.shape.wanted().contains(*ordinal)) {
+                return true;
+            }
             let Some(age) = zone.shrunk_at.map(|at| at.elapsed()) else { return false };
             let leaving = zone.condemned.iter().any(|ordinal| !zone.set.shape.wanted().contains(*ordinal));
             // Times are stored in whole seconds.
             let min_time = zone.set.settings.min_time().unwrap().unwrap_or_default();
-            (leaving && age < grace) || age + Duration::from_secs(1) < min_time
+            (leaving && age < grace) || (spaced && age + Duration::from_secs(1) < min_time)
         };
         if self.zones.iter().enumerate().any(|(other, zone)| other != index && disrupted(zone)) {
-            self.violate(3, index, "a scale-down was stored while another zone was disrupted");
+            self.violate(3, index, "a pod was taken while another zone was disrupted");
         }
     }
 
@@ -257,12 +270,17 @@ impl World {
 
     /// Promise 2 in the end, and that nothing is left open.
     pub fn check_settled(&mut self) {
+        let outdated =
+            |zone: &Zone| zone.pods.values().any(|(pod, _)| pod.revision() != Some(&zone.set.status.update_revision));
+        if self.zones.iter().any(outdated) {
+            self.violation.get_or_insert("a rollout has not finished".into());
+        }
         let left = self.unreported_markers().next();
         if let Some((zone, ordinal)) = left {
             self.violate(2, zone, &format!("pod {ordinal} was left prepared"));
         }
         let ledger = self.lease.as_ref().and_then(|stored| stored.ledger.as_ref().ok());
-        if ledger.is_none_or(|ledger| !ledger.scale_downs.is_empty()) {
+        if ledger.is_none_or(|ledger| !ledger.scale_downs.is_empty() || !ledger.reservations.is_empty()) {
             self.violation.get_or_insert(format!("the ledger has not settled: {ledger:?}"));
         }
     }

@@ -13,6 +13,7 @@ use crate::model::{
     Timestamp,
     endpoint::Endpoint,
     ordinals::{Ordinal, Ordinals},
+    settings::MIN_TIME,
     text::excerpt,
     workload::Workload,
 };
@@ -130,6 +131,10 @@ impl Entry {
         Some(format!("{} replicas, asked at {} ({})", deferral.to, self.started_at, deferral.unconfirmed?))
     }
 
+    pub fn calls_pods(&self) -> bool {
+        self.endpoint != Endpoint::NONE
+    }
+
     pub fn wanted_by(&self, set: &Workload) -> Ordinals {
         if self.ignores_start { set.shape.without_start().wanted() } else { set.shape.wanted() }
     }
@@ -200,7 +205,7 @@ impl Entry {
         if !committed.is_empty() {
             let carried = self.carried_stamp.take().filter(|at| set.settings.last_downscale() == Ok(Some(*at)));
             self.committed_at = Some(now.stamp());
-            self.stamp_owed = carried.is_none();
+            self.stamp_owed = carried.is_none() && (self.calls_pods() || set.settings.has(MIN_TIME));
         }
         let mut happened = Vec::from_iter(Happening::of(Happening::Committed, committed));
         match self.deferred {
@@ -219,8 +224,9 @@ impl Entry {
         // Whatever generation comes next is looked at afresh.
         self.generation = 0;
         self.window = Some(now.timer(timing.window));
+        let called = self.calls_pods();
         for slot in self.pods.values_mut() {
-            *slot = Slot { state: slot.state, called: true, admitted: Some(now.mark), ..Slot::new(now) };
+            *slot = Slot { state: slot.state, called, admitted: Some(now.mark), ..Slot::new(now) };
         }
         // A deferred scale-down is admitted again before each step, so it can go on.
         if self.deferred.is_none() {

@@ -3,6 +3,7 @@
 //! `docs/ledger.md` describes its format.
 
 mod entry;
+mod following;
 mod happening;
 mod reservation;
 mod slot;
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     entry::{Asker, Deferral, Entry},
+    following::{Delayed, Noticed},
     happening::Happening,
     reservation::{Reservation, Reservations},
     slot::{Answer, Slot, State},
@@ -30,6 +32,8 @@ const SLOT_BYTES: usize = 216;
 /// The most that an entry takes without its slots, with its line in `lastDownscales`.
 const ENTRY_BYTES: usize = 4096;
 const LAST_DOWNSCALE_BYTES: usize = 128;
+const DELAYED_BYTES: usize = 800;
+const ORDINAL_BYTES: usize = 11;
 const RESERVATIONS_BYTES: usize = 192;
 const RESERVATION_BYTES: usize = 168;
 /// By then the annotation or the zone tracker has long had the time.
@@ -52,12 +56,25 @@ pub struct Ledger {
     pub last_downscales: BTreeMap<Key, Timestamp>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub reservations: BTreeMap<Key, Reservations>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub delayed: BTreeMap<Key, Delayed>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub noticed: BTreeMap<Key, Noticed>,
 }
 
 impl Default for Ledger {
     fn default() -> Self {
-        let (scale_downs, last_downscales, reservations) = Default::default();
-        Self { version: VERSION, sequence: 0, recovered: None, scale_downs, last_downscales, reservations }
+        let (scale_downs, last_downscales, reservations, delayed, noticed) = Default::default();
+        Self {
+            version: VERSION,
+            sequence: 0,
+            recovered: None,
+            scale_downs,
+            last_downscales,
+            reservations,
+            delayed,
+            noticed,
+        }
     }
 }
 
@@ -98,7 +115,8 @@ impl Ledger {
         let reserved: usize =
             self.reservations.values().map(|it| RESERVATIONS_BYTES + it.pods.len() * RESERVATION_BYTES).sum();
         let entries: usize = self.scale_downs.values().map(|entry| ENTRY_BYTES + entry.pods.len() * SLOT_BYTES).sum();
-        entries + reserved + self.last_downscales.len() * LAST_DOWNSCALE_BYTES
+        let delayed: usize = self.delayed.values().map(|it| DELAYED_BYTES + it.pods.len() * ORDINAL_BYTES).sum();
+        entries + reserved + delayed + (self.last_downscales.len() + 2 * self.noticed.len()) * LAST_DOWNSCALE_BYTES
     }
 
     /// Stores an entry, or closes it if it has nothing left to do.
@@ -166,6 +184,12 @@ impl Ledger {
             for (ordinal, reservation) in &lost.pods {
                 reservations.pods.entry(*ordinal).or_insert_with(|| reservation.clone());
             }
+        }
+        for (key, lost) in &copy.delayed {
+            self.delayed.entry(key.clone()).or_insert_with(|| lost.clone()).pods.extend(&lost.pods);
+        }
+        for (key, lost) in &copy.noticed {
+            self.noticed.entry(key.clone()).or_insert(*lost);
         }
         for entry in self.scale_downs.values_mut() {
             entry.distrust(timing, &now);

@@ -3,6 +3,8 @@
 mod checks;
 mod deferred;
 mod eviction;
+mod rollout;
+mod scaling;
 mod transaction;
 
 use std::{sync::Arc, time::Duration};

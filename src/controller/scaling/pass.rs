@@ -1,0 +1,195 @@
+//! One look at one following set, and the change of its count.
+
+use std::{cmp::Ordering, sync::Arc, time::Duration};
+
+use tokio::time::Instant;
+
+use super::{Follower, Next};
+use crate::{
+    cluster::{client, events::Event, journal},
+    downscale::Change,
+    model::{
+        following::{self, MIRROR_NAME, Reference, Source},
+        ledger::{Asker, Ledger},
+        settings::Invalid,
+        workload::Workload,
+    },
+    policy::{
+        admit::{self, Purpose},
+        checks::{self, Tracked},
+        refusal::Refusal,
+        scaling::{self, Move},
+    },
+};
+
+/// How long one pass waits for pods to acknowledge. The calls go on, and the next pass finds their answers.
+const PATIENCE: Duration = Duration::from_secs(9);
+/// For the cache to show what made a pinned patch conflict.
+const AFTER_CONFLICT: Duration = Duration::from_millis(100);
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Error {
+    #[error(transparent)]
+    Setting(#[from] Invalid),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error(transparent)]
+    Ledger(#[from] journal::Error),
+    #[error("{0}: {1}")]
+    Api(String, client::Error),
+    #[error("{0}")]
+    Pod(String),
+}
+
+impl Follower {
+    pub(super) async fn pass(&mut self) -> Next {
+        let set = self.shared.downscaler.parts.cache.set(&self.journal.namespace, &self.key);
+        let result = match set.as_ref().map(|set| (set, following::source(set))) {
+            Some((set, Ok(Some(Source::Mirror(reference))))) => self.mirror(set, &reference).await,
+            Some((set, Ok(Some(Source::Leader(name))))) => self.follow(set, name).await,
+            Some((set, Err(invalid))) => self.tidy(Some(set)).await.and(Err(invalid.into())),
+            _ => self.tidy(set.as_deref()).await,
+        };
+        result.unwrap_or_else(|error| {
+            let hint = if let Error::Refused(refusal) = &error { refusal.retry_after() } else { None };
+            if let Some(set) = set.filter(|_| hint.is_none()) {
+                let message = format!(
+                    "The count cannot follow because {}",
+                    error.to_string().split(" Retry in ").next().unwrap_or_default()
+                );
+                self.shared.events.complain(Event::warning(&set, "ScalingFailed", message));
+            }
+            Next::after(hint.map_or(self.shared.interval, Duration::from_secs))
+        })
+    }
+
+    /// For a set that follows nothing now.
+    async fn tidy(&mut self, set: Option<&Workload>) -> Result<Next, Error> {
+        self.forget_notice().await?;
+        self.undo(set, None).await
+    }
+
+    async fn forget_notice(&self) -> Result<(), Error> {
+        let key = self.key.clone();
+        Ok(self.journal.edit(move |ledger, _| ledger.noticed.remove(&key)).await.map(drop)?)
+    }
+
+    async fn follow(&mut self, set: &Arc<Workload>, name: String) -> Result<Next, Error> {
+        let parts = &self.shared.downscaler.parts;
+        let leader = parts.cache.read(&set.namespace, |index| scaling::leader(index, set, &name).cloned())?;
+        let mut tracked = Tracked::new();
+        if leader.shape.replicas < set.shape.replicas {
+            // The set watch may be ahead of our copy of the ledger, which has the time of the leader's scale-down.
+            self.journal.refresh();
+            if let Some(tracker) = &parts.zone_tracker {
+                let read = parts.api.tracked(&set.namespace, tracker).await;
+                tracked =
+                    read.map_err(|error| Error::Api(format!("the zone tracker {tracker} cannot be read"), error))?;
+            }
+        }
+        let (cache, own) = (parts.cache.clone(), set.clone());
+        let decide = move |ledger: &mut Ledger, now: &_| {
+            cache.read(&own.namespace, |index| scaling::follow(index, ledger, &own, &leader, &tracked, now))
+        };
+        let view = self.journal.view();
+        // An upscale must not depend on the ledger being writable.
+        let step = match decide(&mut Ledger::clone(&view.ledger), &view.now(&parts.process))? {
+            step @ Move::Set(_) => step,
+            _ => self.journal.edit(decide).await??,
+        };
+        let next = match step {
+            Move::Stay => self.stay(set).await?,
+            Move::Set(replicas) => self.resize(set, replicas).await?,
+            Move::Shrink(replicas) => self.shrink(set, replicas).await?,
+            Move::Wait(left) => Next::after(left),
+        };
+        Ok(next.or(self.undo(Some(set), None).await?))
+    }
+
+    async fn mirror(&mut self, set: &Arc<Workload>, reference: &Reference) -> Result<Next, Error> {
+        let (shared, current) = (self.shared.clone(), set.shape.replicas);
+        let named = || format!("{} {}, which {MIRROR_NAME} names, cannot be read", reference.kind, reference.name);
+        let scale =
+            shared.references.read(&set.namespace, reference).await.map_err(|error| Error::Api(named(), error))?;
+        let target = following::forced(set).unwrap_or(scale.spec.replicas);
+        if target > current {
+            // The pass that follows the change does the rest.
+            return self.resize(set, target).await;
+        }
+        let mut next = Next::default();
+        if reference.write_back
+            && scale.status.replicas != current
+            && let Err(error) = shared.references.write_back(&set.namespace, reference, current).await
+        {
+            tracing::warn!(namespace = set.namespace, set = set.key.name, %error, "cannot write the count back");
+            next = Next::after(shared.interval);
+        }
+        if shared.references.version(&set.namespace, reference).is_none() {
+            next = Next::after(shared.interval);
+        }
+        self.forget_notice().await?;
+        let delay = following::delay(set);
+        self.recall(set, delay.as_ref().ok().and_then(Option::as_ref)).await?;
+        Ok(next.or(match (target.cmp(&current), delay) {
+            (Ordering::Less, Ok(Some(delay))) => self.shrink_after(set, target, &delay).await?,
+            (Ordering::Less, Ok(None)) => self.undo(Some(set), None).await?.or(self.shrink(set, target).await?),
+            (_, delay) => {
+                let next = self.undo(Some(set), None).await?.or(self.stay(set).await?);
+                delay.map(|_| next)?
+            }
+        }))
+    }
+
+    /// The count is right, so a deferred scale-down that we asked for earlier is no longer wanted.
+    async fn stay(&self, set: &Workload) -> Result<Next, Error> {
+        if self.journal.view().ledger.scale_downs.get(&set.key).is_some_and(|entry| entry.deferred.is_some()) {
+            self.shared.downscaler.cancel_deferral(&set.namespace, &set.key, &asker()).await?;
+        }
+        Ok(Next::default())
+    }
+
+    /// Through the same transaction as anyone's scale-down, whether or not a webhook will see the patch.
+    pub(super) async fn shrink(&self, set: &Arc<Workload>, replicas: u32) -> Result<Next, Error> {
+        let (downscaler, view) = (&self.shared.downscaler, self.journal.view());
+        let waiting = |after| Ok(Next { after, on_any_change: true });
+        if admit::repeats_deferral(&view.ledger, set, replicas) {
+            return waiting(None);
+        }
+        let (peers, now) = (downscaler.parts.cache.peers(set), view.now(&downscaler.parts.process));
+        match checks::group(set, &peers, &Tracked::new(), &view.ledger, &now) {
+            Err(Refusal::TooSoon { left, .. } | Refusal::LedgerRecovering { left }) => return waiting(Some(left)),
+            Err(refusal) if refusal.is_temporary() => return waiting(None),
+            other => other?,
+        }
+        let defers = checks::terms(set)?.is_some_and(|terms| terms.deferred);
+        let purpose = if defers { Purpose::Defer { to: replicas, needs_receipt: false } } else { Purpose::Block };
+        let shape = set.shape.with_replicas(replicas);
+        let change = Change { set: set.clone(), shape, purpose, asker: asker(), carried_stamp: None, dry_run: false };
+        downscaler.request_own(&change, Instant::now() + PATIENCE).await?;
+        if defers { waiting(None) } else { self.resize(set, replicas).await }
+    }
+
+    /// Pinned to the version that was judged.
+    async fn resize(&self, set: &Workload, replicas: u32) -> Result<Next, Error> {
+        match self.shared.downscaler.parts.api.resize(set, replicas).await {
+            Ok(()) => {
+                tracing::info!(
+                    namespace = set.namespace,
+                    set = set.key.name,
+                    from = set.shape.replicas,
+                    to = replicas,
+                    "set scaled"
+                );
+                let message = format!("Scaled from {} to {replicas} replicas", set.shape.replicas);
+                self.shared.events.record(Event { warning: false, ..Event::warning(set, "Scaled", message) });
+                Ok(Next::after(self.shared.interval))
+            }
+            Err(error) if error.is_conflict() => Ok(Next::after(AFTER_CONFLICT)),
+            Err(error) => Err(Error::Api(format!("setting it to {replicas} failed"), error)),
+        }
+    }
+}
+
+pub(super) fn asker() -> Asker {
+    Asker::new("", "stepdown's scaling controller")
+}

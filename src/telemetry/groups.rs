@@ -1,0 +1,103 @@
+//! The metrics of each rollout group. A group's series appear at 0 and vanish with it.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
+
+use prometheus_client::{
+    metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
+    registry::Registry,
+};
+
+type Name = [(&'static str, String); 1];
+
+#[derive(Clone, Debug)]
+pub struct Groups {
+    passes: Family<Name, Counter>,
+    failures: Family<Name, Counter>,
+    duration: Family<Name, Histogram>,
+    last_success: Family<Name, Gauge>,
+    stalled: Family<[(&'static str, String); 3], Gauge>,
+    /// rollout-operator's series have no namespace, so groups of one name in several namespaces share them.
+    users: Arc<Mutex<BTreeMap<String, usize>>>,
+}
+
+pub struct Group {
+    all: Groups,
+    namespace: String,
+    name: Name,
+    stalled: Option<&'static str>,
+}
+
+impl Groups {
+    pub fn new(registry: &mut Registry) -> Self {
+        let buckets: fn() -> Histogram =
+            || Histogram::new([0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0]);
+        let (passes, failures, last_success, stalled, users) = Default::default();
+        let new =
+            Self { passes, failures, duration: Family::new_with_constructor(buckets), last_success, stalled, users };
+        registry.register("stepdown_rollout_stalled", "A rollout that has stalled, and why", new.stalled.clone());
+        let registry = registry.sub_registry_with_prefix("rollout_operator");
+        registry.register("group_reconciles", "Passes over a rollout group", new.passes.clone());
+        registry.register("group_reconciles_failed", "Passes that failed", new.failures.clone());
+        registry.register("group_reconcile_duration_seconds", "Time taken by a pass", new.duration.clone());
+        let help = "When a pass last succeeded";
+        registry.register("last_successful_group_reconcile_timestamp_seconds", help, new.last_success.clone());
+        new
+    }
+
+    pub fn group(&self, namespace: &str, name: &str) -> Group {
+        // A group's name may come from an annotation, which can hold anything.
+        let name: String =
+            name.chars().map(|c| if c.is_ascii_alphanumeric() || "-_.".contains(c) { c } else { '?' }).collect();
+        let mut users = self.users.lock().unwrap_or_else(PoisonError::into_inner);
+        *users.entry(name.clone()).or_default() += 1;
+        let name = [("rollout_group", name)];
+        self.passes.get_or_create(&name).inc_by(0);
+        self.failures.get_or_create(&name).inc_by(0);
+        self.last_success.get_or_create(&name).inc_by(0);
+        Group { all: self.clone(), namespace: namespace.to_owned(), name, stalled: None }
+    }
+}
+
+impl Group {
+    /// `succeeded_at` is in Unix seconds, and `None` for a pass that failed.
+    pub fn passed(&self, took: Duration, succeeded_at: Option<i64>) {
+        self.all.passes.get_or_create(&self.name).inc();
+        self.all.duration.get_or_create(&self.name).observe(took.as_secs_f64());
+        if let Some(at) = succeeded_at {
+            self.all.last_success.get_or_create(&self.name).set(at);
+        } else {
+            self.all.failures.get_or_create(&self.name).inc();
+        }
+    }
+
+    pub fn stalled(&mut self, reason: Option<&'static str>) {
+        let labels =
+            |reason: &str| [("namespace", self.namespace.clone()), self.name[0].clone(), ("reason", reason.to_owned())];
+        if let Some(old) = self.stalled.filter(|old| Some(*old) != reason) {
+            self.all.stalled.remove(&labels(old));
+        }
+        if let Some(new) = reason {
+            self.all.stalled.get_or_create(&labels(new)).set(1);
+        }
+        self.stalled = reason;
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        self.stalled(None);
+        let mut users = self.all.users.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(count @ 2..) = users.remove(&self.name[0].1) {
+            users.insert(self.name[0].1.clone(), count - 1);
+        } else {
+            self.all.passes.remove(&self.name);
+            self.all.failures.remove(&self.name);
+            self.all.duration.remove(&self.name);
+            self.all.last_success.remove(&self.name);
+        }
+    }
+}
