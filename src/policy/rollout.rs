@@ -308,7 +308,7 @@ impl Roller<'_> {
         match eviction::budget_of(self.index, pod)? {
             Some(coverage) => eviction::judge(view, coverage, member, Some(set.max_unavailable()))?,
             None if pod.ready => {
-                reservations::overstayers(view, set).try_for_each(|n| Err(Denial::Yielding(set.key.pod(n))))?
+                reservations::overstayers(view, set).try_for_each(|n| Err(Denial::Yielding(set.key.pod(n))))?;
             }
             None => {}
         }

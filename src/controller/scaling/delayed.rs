@@ -126,13 +126,13 @@ impl Follower {
             asker: asker(),
         };
         let give_up = |ordinal, why: &str| {
-            downscaler.parts.reporter.report(&subject, &Happening::CannotUndo(ordinal, why.into()))
+            downscaler.parts.reporter.report(&subject, &Happening::CannotUndo(ordinal, why.into()));
         };
         for (ordinal, reply) in self.call(set, &told.endpoint, pods, Method::Delete).await {
             match reply {
                 Reply::Answered { status: 200..=299, .. } => {}
                 Reply::Answered { status: 404 | 405 | 501, .. } => {
-                    give_up(ordinal, "its delayed-downscale endpoint has no undo")
+                    give_up(ordinal, "its delayed-downscale endpoint has no undo");
                 }
                 _ => continue,
             }

@@ -42,7 +42,7 @@ impl Scaling {
             for namespace in parts.cache.namespaces() {
                 let follows = |set: &&Arc<Workload>| following::source(set) != Ok(None);
                 parts.cache.read(&namespace, |index| {
-                    found.extend(index.sets.values().filter(follows).map(|set| (namespace.clone(), set.key.clone())))
+                    found.extend(index.sets.values().filter(follows).map(|set| (namespace.clone(), set.key.clone())));
                 });
             }
             // A set that has stopped following, or is gone, may have left something to undo.

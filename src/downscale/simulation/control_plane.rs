@@ -167,7 +167,7 @@ impl Simulation {
         let revision = world.serial();
         for zone in 0..world.zones.len() {
             world.write_set(zone, |set| {
-                (set.generation, set.status.update_revision) = (set.generation + 1, revision.clone())
+                (set.generation, set.status.update_revision) = (set.generation + 1, revision.clone());
             });
             self.wake_controller(world, zone);
         }

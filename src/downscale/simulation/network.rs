@@ -166,7 +166,7 @@ impl Api for Link {
 
     async fn finish_rollout(&self, set: &Workload) -> Result<(), Error> {
         self.write_pinned(set, |world, zone| {
-            world.write_set(zone, |set| set.status.current_revision = set.status.update_revision.clone())
+            world.write_set(zone, |set| set.status.current_revision = set.status.update_revision.clone());
         })
         .await
     }

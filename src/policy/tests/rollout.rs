@@ -147,10 +147,11 @@ fn a_pod_that_the_budget_refuses_leaves_its_slot_to_the_next() {
 #[test]
 fn min_ready_seconds_paces_pods_and_the_soak_paces_zones() {
     let mut zones = releasing("3");
-    zones.edit("a", |set| Workload { min_ready: MINUTE, ..set }.annotated(SOAK, "10m"));
+
     for name in zones.deleted() {
         zones.replace(&name, true);
     }
+    zones.edit("a", |set| Workload { min_ready: MINUTE, ..set }.annotated(SOAK, "10m"));
     assert_eq!(zones.hold().1, Hold::Unavailable { missing: 0, unready: 3 });
     zones.scene.wait(2 * MINUTE);
     let left = 8 * MINUTE + Duration::from_secs(1);
