@@ -32,7 +32,7 @@ fn alerts() -> Value {
     serde_saphyr::from_str(&read("manifests/chart/files/alerts.yaml")).unwrap()
 }
 
-/// The words of a query that are neither PromQL, nor a series of ours, nor a label of a series that it names.
+/// The words of a query that are neither its language, nor a series of ours, nor a label of a series that it names.
 fn unknown_words(query: &str) -> Vec<String> {
     const PROMQL: &str = "absent and by count histogram_quantile increase max min offset on or rate sum time unless without \
         instance job le namespace pod";

@@ -66,7 +66,7 @@ impl Target<'_> {
         objects
     }
 
-    /// `rules` replaces all that is shipped, the ClusterRole too, and `extra_rules` adds to the Role.
+    /// `rules` replaces all that is shipped, the cluster-wide role too, and `extra_rules` adds to the Role.
     pub fn rbac(&self, rules: Option<&[Value]>, extra_rules: &[Value]) -> Vec<Value> {
         let mut objects = self.load("rbac.yaml");
         objects.retain(|object| rules.is_none() || !text(object, "/kind").starts_with("ClusterRole"));
