@@ -59,6 +59,8 @@ spec:
             - -server-tls.self-signed-cert.expiration=1y
             - -pods.addressing=pod-ip
             - -evictions.enabled=true
+            - -rollouts.enabled=true
+            - -scaling.enabled=true
             - -members.enabled=true
           env:
             - name: POD_NAMESPACE

@@ -50,7 +50,7 @@ metadata:
     app.kubernetes.io/instance: stepdown
     app.kubernetes.io/name: stepdown
 rules:
-  # patch writes annotations: the time of the last scale-down, and the fence that voids an abandoned one.
+  # patch writes the time of the last scale-down, the fence that voids an abandoned one, and counts that stepdown sets.
   - apiGroups: [apps, apps.kruise.io]
     resources: [statefulsets]
     verbs: [get, list, watch, patch]
@@ -69,6 +69,23 @@ rules:
     verbs: [list, watch]
   - apiGroups: [rollout-operator.grafana.com]
     resources: [zoneawarepoddisruptionbudgets/status]
+    verbs: [patch]
+  # Rollouts.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [delete]
+  - apiGroups: [apps]
+    resources: [statefulsets/status]
+    verbs: [update]
+  # What sets may mirror.
+  - apiGroups: ["rollout-operator.grafana.com"]
+    resources: [replicatemplates]
+    verbs: [list, watch]
+  - apiGroups: ["rollout-operator.grafana.com"]
+    resources: [replicatemplates/scale]
+    verbs: [get]
+  - apiGroups: ["rollout-operator.grafana.com"]
+    resources: [replicatemplates/status]
     verbs: [patch]
   # Member lists.
   - apiGroups: [""]

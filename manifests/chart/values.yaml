@@ -56,6 +56,15 @@ pods:
 # Holds evictions to ZoneAwarePodDisruptionBudgets.
 evictions:
   enabled: true
+# Rolls the groups of OnDelete sets, one zone at a time.
+rollouts:
+  enabled: true
+# Keeps sets at the count of their leader, or of the resource that they mirror.
+scaling:
+  enabled: true
+  # The resources that may be mirrored. writeBack lets stepdown patch their status.
+  mirrors:
+    - {apiGroup: rollout-operator.grafana.com, resource: replicatemplates, writeBack: true}
 # Guards OpenKruise's Advanced StatefulSets, if the cluster has them.
 kruise:
   enabled: true

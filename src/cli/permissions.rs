@@ -16,6 +16,7 @@ fn features(config: &Config) -> Vec<Feature> {
     let mut features =
         vec![Feature::Watching, Feature::Ledger, Feature::Stamps, Feature::Kruise, Feature::Claims, Feature::Events];
     features.extend((config.addressing == Addressing::EndpointSlice).then_some(Feature::Slices));
+    features.extend(config.rollouts.map(|_| Feature::Rollouts));
     features.extend(config.members.then_some(Feature::MemberLists));
     features.extend(config.zone_tracker.clone().map(Feature::ZoneTracker));
     if config.evictions {

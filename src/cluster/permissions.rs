@@ -21,6 +21,7 @@ pub enum Feature {
     ZoneTracker(String),
     Budgets,
     BudgetStatus,
+    Rollouts,
     /// Self-signed, with its Secret's name.
     Certificate(String),
     Registrations {
@@ -71,6 +72,9 @@ impl Feature {
             Self::ZoneTracker(name) => {
                 vec![Need { name: Some(name), ..need(&["get", "create", "update"], CONFIG_MAPS) }]
             }
+            Self::Rollouts => {
+                vec![need(&["delete"], PODS), need(&["update"], Resource { plural: "statefulsets/status", ..sets })]
+            }
             Self::Budgets => vec![need(&["list", "watch"], BUDGETS)],
             Self::BudgetStatus => {
                 vec![need(&["patch"], Resource { plural: "zoneawarepoddisruptionbudgets/status", ..BUDGETS })]
@@ -96,7 +100,8 @@ impl Feature {
             Self::Slices => "scale-downs are refused under -pods.addressing=endpointslice",
             Self::MemberLists => "no member lists",
             Self::ZoneTracker(_) => "the zone tracker cannot be kept, and zones cannot shrink while it is unreadable",
-            Self::Budgets => "evictions are refused",
+            Self::Rollouts => "rollouts stall",
+            Self::Budgets => "evictions are refused, and rollouts stall",
             Self::BudgetStatus => "budgets show no status",
             Self::Certificate(_) => "the certificate cannot be made or renewed",
             Self::Registrations { inject: true } => "no CA injection, and no failure policy metric",

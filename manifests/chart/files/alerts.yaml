@@ -81,3 +81,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A webhook lets changes through unguarded whenever stepdown does not answer.
+      - alert: StepdownRolloutStalled
+        expr: max without (instance, pod, reason) (stepdown_rollout_stalled) == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: A rollout group has outdated pods, and none has been replaced for half an hour.
+      - alert: StepdownBudgetInvalid
+        expr: sum without (instance, pod) (increase(rollout_operator_zpdb_configurations_observed_total{result="invalid"}[10m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A budget is invalid or overlaps another, so its pods cannot be evicted or rolled.

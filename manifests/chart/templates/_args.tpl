@@ -34,6 +34,8 @@
 - -pods.tls.key-file=/etc/stepdown/pods-client/tls.key
 {{- end }}
 - -evictions.enabled={{ .Values.evictions.enabled }}
+- -rollouts.enabled={{ .Values.rollouts.enabled }}
+- -scaling.enabled={{ .Values.scaling.enabled }}
 - -members.enabled={{ .Values.members.enabled }}
 {{- if .Values.zoneTracker.enabled }}
 - -use-zone-tracker=true

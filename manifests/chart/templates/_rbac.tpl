@@ -26,7 +26,7 @@ subjects:
 
 {{/* Needed in each guarded namespace. */}}
 {{- define "stepdown.rules.guarded" }}
-# patch writes annotations: the time of the last scale-down, and the fence that voids an abandoned one.
+# patch writes the time of the last scale-down, the fence that voids an abandoned one, and counts that stepdown sets.
 - apiGroups: [apps{{ if .Values.kruise.enabled }}, apps.kruise.io{{ end }}]
   resources: [statefulsets]
   verbs: [get, list, watch, patch]
@@ -47,6 +47,31 @@ subjects:
 - apiGroups: [rollout-operator.grafana.com]
   resources: [zoneawarepoddisruptionbudgets/status]
   verbs: [patch]
+{{- end }}
+{{- if .Values.rollouts.enabled }}
+# Rollouts.
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [delete]
+- apiGroups: [apps]
+  resources: [statefulsets/status]
+  verbs: [update]
+{{- end }}
+{{- if .Values.scaling.enabled }}
+# What sets may mirror.
+{{- range .Values.scaling.mirrors }}
+- apiGroups: [{{ quote .apiGroup }}]
+  resources: [{{ .resource }}]
+  verbs: [list, watch]
+- apiGroups: [{{ quote .apiGroup }}]
+  resources: [{{ .resource }}/scale]
+  verbs: [get]
+{{- if .writeBack }}
+- apiGroups: [{{ quote .apiGroup }}]
+  resources: [{{ .resource }}/status]
+  verbs: [patch]
+{{- end }}
+{{- end }}
 {{- end }}
 {{- if .Values.members.enabled }}
 # Member lists.
