@@ -7,7 +7,7 @@ export RUST_TEST_THREADS ?= 8
 
 SHELL_SCRIPTS := .ci/run certs/generate certs/install $(wildcard scripts/*)
 
-.PHONY: help test chaos smoke capture-reviews demo dev bench lint manifests tools helm promtool
+.PHONY: help test test-install test-cluster chaos smoke capture-reviews demo dev bench lint manifests tools helm promtool
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -23,6 +23,13 @@ dev: tools ## Keep that cluster running, to try kubectl and curl yourself
 test: tools helm promtool ## Run every test, the smoke test included
 	$(CARGO) test --locked --no-fail-fast
 
+test-install: tools ## Check `cargo install`, from a git URL and from the package archive
+	scripts/check-install
+
+test-cluster: ## Install TEST_IMAGE with Helm in the cluster TEST_CONTEXT, and use it on real pods
+	@scripts/get-tools kubectl helm
+	@scripts/test-cluster
+
 chaos: tools ## Scale and evict at random for a few minutes while replicas are killed and pods misbehave
 	$(CARGO) test --locked --test chaos
 
@@ -35,11 +42,14 @@ capture-reviews: tools ## Capture the smoke test's reviews from the API server a
 bench: tools ## Measure CPU per review and idle memory, on a release build
 	$(CARGO) bench --locked --bench admission
 
-lint: ## Check formatting, clippy and the shell scripts
+lint: ## Check formatting, clippy, the shell scripts, the chart and the workflows
+	@scripts/get-tools helm actionlint
 	$(CARGO) fmt --check
 	$(CARGO) clippy --locked --all-targets -- -D warnings
 	$(CARGO) clippy --locked --test chaos -- -D warnings
 	shellcheck $(SHELL_SCRIPTS)
+	helm lint --strict --quiet manifests/chart
+	actionlint .github/workflows/*
 
 manifests: helm ## Render the plain manifests from the chart
 	scripts/render-manifests
@@ -47,7 +57,7 @@ manifests: helm ## Render the plain manifests from the chart
 tools: ## Get etcd, Kubernetes' control plane and kubectl into .tools/bin
 	@scripts/get-tools
 
-helm: ## Get Helm, which only the tests need, into .tools/bin
+helm: ## Get Helm, which the tests and `make manifests` need, into .tools/bin
 	@scripts/get-tools helm
 
 promtool: ## Get promtool, which tests the alerts, into .tools/bin

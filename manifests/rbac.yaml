@@ -11,15 +11,16 @@ metadata:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: stepdown-ca-bundle
+  name: stepdown-webhooks
   labels:
     app.kubernetes.io/instance: stepdown
     app.kubernetes.io/name: stepdown
 rules:
-  # To give its own webhooks the certificate's CA.
+  # To find its own webhooks, and report on them.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
     verbs: [list, watch]
+  # To give them the certificate's CA.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
     resourceNames: [stepdown]
@@ -28,14 +29,14 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: stepdown-ca-bundle
+  name: stepdown-webhooks
   labels:
     app.kubernetes.io/instance: stepdown
     app.kubernetes.io/name: stepdown
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
-  name: stepdown-ca-bundle
+  name: stepdown-webhooks
 subjects:
   - kind: ServiceAccount
     name: stepdown

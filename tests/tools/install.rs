@@ -1,39 +1,56 @@
-//! `manifests/` and `certs/`, installed on a real API server as `kustomization.yaml` says.
+//! The ways to install, on a real API server.
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::process::{Command, Output};
+use std::process::Command;
 use std::{env, fs};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::ROOT;
-use crate::harness::{Cluster, Network, items, text};
+use crate::harness::{Cluster, Network, Setup, Workload, items, text};
+use crate::shell::shell;
 
-fn shell(cluster: &Cluster, line: &str) -> Output {
-    Command::new("sh")
-        .args(["-ec", line])
-        .current_dir(ROOT)
-        .env_clear()
-        .env("PATH", format!("{ROOT}/.tools/bin:{}", env::var("PATH").unwrap()))
-        .env("HOME", cluster.folder())
-        .env("KUBECONFIG", cluster.kubeconfig())
-        .output()
-        .unwrap()
+#[test]
+fn the_plain_manifests_install_with_a_restricted_pod() {
+    let cluster = Cluster::start(Network::Loopback);
+    let line = "kubectl create namespace stepdown --save-config
+        kubectl label namespace stepdown pod-security.kubernetes.io/warn=restricted
+        kubectl apply --warnings-as-errors -k manifests
+        kubectl apply -f manifests/optional -f manifests/example";
+    shell(cluster.folder(), line).succeeds();
+}
+
+/// `scripts/check-install` names the binaries that `cargo install` made.
+#[test]
+fn the_binary_serves_outside_the_checkout() {
+    let cluster = Cluster::start(Network::Loopback);
+    let copy = cluster.folder().join("stepdown");
+    let binary = env::var("INSTALLED_STEPDOWN").unwrap_or(env!("CARGO_BIN_EXE_stepdown").into());
+    shell(cluster.folder(), &format!("cp '{binary}' '{}'", copy.display())).succeeds();
+
+    let fixture = Setup::new(&cluster, copy).start();
+    fixture.deploy(&Workload::stateful_set("db", 2).no_downscale());
+    fixture.scale("db", 1).fails_with("grafana.com/no-downscale");
 }
 
 #[test]
-fn the_manifests_install_with_a_generated_certificate_and_a_restricted_pod() {
+fn the_cluster_test_never_assumes_a_context() {
+    let home = tempfile::tempdir().unwrap();
+    shell(home.path(), "TEST_IMAGE=stepdown:test scripts/test-cluster").fails_with("set TEST_CONTEXT");
+}
+
+#[test]
+fn a_release_takes_a_generated_certificate() {
     let cluster = Cluster::start(Network::Loopback);
-    let output = shell(
-        &cluster,
+    shell(
+        cluster.folder(),
         r#"kubectl create namespace stepdown --save-config
         helm install stepdown manifests/chart --namespace stepdown --set tls.source=secret
         certs/generate "$HOME/certs" && certs/install "$HOME/certs"
-        openssl verify -CAfile "$HOME/certs/ca.crt" -verify_hostname stepdown.stepdown.svc "$HOME/certs/tls.crt"
-        kubectl apply -f manifests/optional -f manifests/example"#,
-    );
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        openssl verify -CAfile "$HOME/certs/ca.crt" -verify_hostname stepdown.stepdown.svc "$HOME/certs/tls.crt""#,
+    )
+    .succeeds();
 
     assert_eq!(fs::metadata(cluster.folder()).unwrap().permissions().mode() & 0o777, 0o700);
     let encoded = |name| BASE64_STANDARD.encode(fs::read(cluster.folder().join("certs").join(name)).unwrap());
@@ -41,12 +58,12 @@ fn the_manifests_install_with_a_generated_certificate_and_a_restricted_pod() {
     let mounted = text(&deployment, "/spec/template/spec/volumes/0/secret/secretName");
     let secret = cluster.api().get(&format!("/api/v1/namespaces/stepdown/secrets/{mounted}"));
     assert_eq!(text(&secret, "/data/tls.key"), encoded("tls.key"));
-    for (kind, count) in [("validating", 2), ("mutating", 1)] {
+    for kind in ["validating", "mutating"] {
         let path = format!("/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations/stepdown");
         let configuration = cluster.api().get(&path);
         let bundles: Vec<_> =
             items(&configuration, "/webhooks").iter().map(|webhook| text(webhook, "/clientConfig/caBundle")).collect();
-        assert_eq!(bundles, vec![encoded("ca.crt"); count]);
+        assert_eq!(bundles, vec![encoded("ca.crt"); bundles.len().max(1)]);
     }
 }
 

@@ -6,8 +6,10 @@
 mod harness;
 
 mod alerts;
+mod chart;
 mod demo;
 mod get_tools;
 mod install;
+mod shell;
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");

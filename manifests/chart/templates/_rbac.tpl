@@ -108,15 +108,18 @@ subjects:
 {{- end }}
 {{- end }}
 
-{{- define "stepdown.rules.caBundle" }}
-# To give its own webhooks the certificate's CA.
+{{- define "stepdown.rules.webhooks" }}
+# To find its own webhooks, and report on them.
 - apiGroups: [admissionregistration.k8s.io]
   resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
   verbs: [list, watch]
+{{- if eq .Values.tls.source "selfSigned" }}
+# To give them the certificate's CA.
 - apiGroups: [admissionregistration.k8s.io]
   resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
   resourceNames: [{{ include "stepdown.clusterName" . }}]
   verbs: [patch]
+{{- end }}
 {{- end }}
 
 {{- define "stepdown.rules.deployments" }}

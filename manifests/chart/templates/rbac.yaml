@@ -12,7 +12,5 @@ kind: ServiceAccount
 {{- end }}
 {{- include "stepdown.role" (dict "root" $ "namespace" $namespace "rules" $rules) }}
 {{- end }}
-{{- if eq .Values.tls.source "selfSigned" }}
-{{- $rules := include "stepdown.rules.caBundle" . }}
-{{- include "stepdown.role" (dict "root" . "namespace" "*" "suffix" "-ca-bundle" "rules" $rules) }}
-{{- end }}
+{{- $rules := include "stepdown.rules.webhooks" . }}
+{{- include "stepdown.role" (dict "root" . "namespace" "*" "suffix" "-webhooks" "rules" $rules) }}
