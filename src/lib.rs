@@ -25,4 +25,7 @@ mod policy;
 
 mod model;
 
+#[cfg(test)]
+mod fuzz;
+
 pub use cli::run;

@@ -100,8 +100,11 @@ fn lowest_count(entry: &Entry, facts: Facts<'_>) -> Option<u32> {
         let expected = slot.called || pod_of(entry, facts, **ordinal).is_some_and(|pod| pod.started);
         slot.is_open() && slot.answer.is_none() && expected
     };
-    let kept =
-        entry.pods.iter().rfind(draining).map_or(0, |(ordinal, _)| entry.wanted_by(set).count_below(ordinal + 1));
+    let kept = entry
+        .pods
+        .iter()
+        .rfind(draining)
+        .map_or(0, |(ordinal, _)| entry.wanted_by(set).count_below(ordinal.saturating_add(1)));
     let replicas = u32::try_from(kept).ok()?.max(deferral.to);
     (replicas < set.shape.replicas).then_some(replicas)
 }

@@ -2,6 +2,7 @@
 
 mod bind;
 mod cluster_check;
+mod connections;
 mod serve;
 mod signal;
 mod status;

@@ -5,7 +5,6 @@ use std::{convert::Infallible, io, net::TcpListener, pin::pin, sync::Arc, time::
 use axum::{Router, ServiceExt as _, body::HttpBody, response::Response};
 use axum_server::{
     Handle,
-    accept::NoDelayAcceptor,
     tls_rustls::{RustlsAcceptor, RustlsConfig},
 };
 use http::Request;
@@ -14,6 +13,7 @@ use hyper_util::rt::TokioTimer;
 use tokio_util::sync::CancellationToken;
 use tower::{ServiceExt as _, service_fn};
 
+use super::connections::Connections;
 use crate::telemetry::{metrics::Metrics, traces::Span};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -23,6 +23,10 @@ const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const HEADER_TIMEOUT: Duration = Duration::from_mins(2);
 /// How often a quiet HTTP/2 connection is pinged, to find peers that vanished.
 const PING_INTERVAL: Duration = Duration::from_mins(1);
+/// These bound what one connection can make us hold before a route has seen it.
+const HEAD_BYTES: usize = 32 * 1024;
+const WINDOW_BYTES: u32 = 128 * 1024;
+const STREAMS: u32 = 100;
 
 /// Serves HTTP/1.1 and HTTP/2 until `stop` is cancelled, then gives the requests in flight `drain` to finish.
 pub async fn serve(
@@ -39,7 +43,7 @@ pub async fn serve(
 
     let handle = Handle::new();
     let mut server = axum_server::from_tcp(listener)?
-        .acceptor(NoDelayAcceptor::new())
+        .acceptor(Connections::new(tls.is_some()))
         .handle(handle.clone())
         .first_request_timeout(FIRST_REQUEST_TIMEOUT)
         .accept_error_handler(move |peer, error| match peer {
@@ -50,8 +54,15 @@ pub async fn serve(
             Some(peer) => tracing::debug!(server = name, %peer, %error, "connection ended before its first request"),
             None => tracing::warn!(server = name, %error, "cannot accept a connection"),
         });
-    server.http_builder().http1().timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
-    server.http_builder().http2().timer(TokioTimer::new()).keep_alive_interval(PING_INTERVAL);
+    server.http_builder().http1().timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(HEAD_BYTES);
+    server
+        .http_builder()
+        .http2()
+        .timer(TokioTimer::new())
+        .keep_alive_interval(PING_INTERVAL)
+        .max_concurrent_streams(STREAMS)
+        .initial_connection_window_size(WINDOW_BYTES)
+        .initial_stream_window_size(WINDOW_BYTES);
 
     // Giving the state turns handlers into routes once, instead of on each request.
     let router = router.with_state(());

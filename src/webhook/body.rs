@@ -7,11 +7,17 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use bytes::Bytes;
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use http_body_util::BodyExt;
 use tokio::time::{Instant, timeout_at};
+
+use super::memory::Charge;
 
 /// A review holds two objects, each of which the API server caps at 3 MiB.
 pub const MAX_BYTES: usize = 8 * 1024 * 1024;
+/// Past `LARGE`, a body gets address space of a size that glibc always maps by itself and gives back when it is freed.
+/// Only the part that is written takes memory.
+const LARGE: usize = 256 * 1024;
+const MAPPED: usize = 33 * 1024 * 1024;
 /// Real objects nest a few dozen levels deep.
 pub const MAX_DEPTH: usize = 1000;
 
@@ -24,6 +30,8 @@ pub enum Rejection {
     MediaType,
     #[error("the body is over the limit of 8 MiB")]
     TooLarge,
+    #[error("too many requests are being read at once; retry in a moment")]
+    Busy,
     #[error("the body did not arrive in time")]
     TooSlow,
     #[error("the body was cut off")]
@@ -41,6 +49,10 @@ impl IntoResponse for Rejection {
                 return (StatusCode::METHOD_NOT_ALLOWED, [(header::ALLOW, "POST")], format!("{self}\n"))
                     .into_response();
             }
+            Self::Busy => {
+                return (StatusCode::TOO_MANY_REQUESTS, [(header::RETRY_AFTER, "1")], format!("{self}\n"))
+                    .into_response();
+            }
             Self::MediaType => StatusCode::UNSUPPORTED_MEDIA_TYPE,
             Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Self::TooSlow => StatusCode::REQUEST_TIMEOUT,
@@ -50,7 +62,7 @@ impl IntoResponse for Rejection {
     }
 }
 
-pub async fn read(request: Request, deadline: Instant) -> Result<Bytes, Rejection> {
+pub async fn read(request: Request, charge: &mut Charge<'_>, deadline: Instant) -> Result<Bytes, Rejection> {
     if request.method() != Method::POST {
         return Err(Rejection::Method);
     }
@@ -59,21 +71,29 @@ pub async fn read(request: Request, deadline: Instant) -> Result<Bytes, Rejectio
     if !media_type.trim().eq_ignore_ascii_case("application/json") {
         return Err(Rejection::MediaType);
     }
-    let body = timeout_at(deadline, collect(request.into_body())).await.map_err(|_| Rejection::TooSlow)??;
+    let body = timeout_at(deadline, collect(request.into_body(), charge)).await.map_err(|_| Rejection::TooSlow)??;
     // Windows tools put a byte order mark before a file that is then sent with curl.
     let body = body.strip_prefix(b"\xef\xbb\xbf").map_or_else(|| body.clone(), |rest| body.slice_ref(rest));
     if nests_too_deep(&body) { Err(Rejection::TooDeep) } else { Ok(body) }
 }
 
-async fn collect(body: Body) -> Result<Bytes, Rejection> {
-    if body.size_hint().lower() > MAX_BYTES as u64 {
-        return Err(Rejection::TooLarge);
+async fn collect(mut body: Body, charge: &mut Charge<'_>) -> Result<Bytes, Rejection> {
+    let announced = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
+    charge.add(0, announced)?;
+    let mut bytes = Vec::new();
+    while let Some(frame) = body.frame().await {
+        let data = frame.or(Err(Rejection::CutOff))?.into_data().unwrap_or_default();
+        let length = bytes.len() + data.len();
+        charge.add(data.len(), announced.max(length))?;
+        if bytes.is_empty() && body.is_end_stream() {
+            return Ok(data);
+        }
+        if length > LARGE {
+            bytes.reserve_exact(MAPPED - bytes.len());
+        }
+        bytes.extend_from_slice(&data);
     }
-    match Limited::new(body, MAX_BYTES).collect().await {
-        Ok(collected) => Ok(collected.to_bytes()),
-        Err(error) if error.is::<LengthLimitError>() => Err(Rejection::TooLarge),
-        Err(_) => Err(Rejection::CutOff),
-    }
+    Ok(bytes.into())
 }
 
 /// The parser skips fields that we do not read without looking at their depth, so that is checked here.

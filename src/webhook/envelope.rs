@@ -1,6 +1,6 @@
 //! What every route shares: limits, the deadline, the echo of version and uid, panic recovery, the log and the metric.
 
-use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{panic::AssertUnwindSafe, time::Duration};
 
 use axum::{
     extract::Request,
@@ -14,6 +14,7 @@ use tokio::time::{Instant, timeout_at};
 use super::{
     Context,
     body::{self, Rejection},
+    memory::Pools,
     review::{self, Review},
     verdict::Verdict,
 };
@@ -46,8 +47,8 @@ pub struct Admission<'a, T> {
     pub deadline: Instant,
 }
 
-pub async fn serve<R: Route>(context: Arc<Context>, request: Request) -> Response {
-    match answer::<R>(&context, request).await {
+pub async fn serve<R: Route>(context: &Context, pools: &Pools, request: Request) -> Response {
+    match answer::<R>(context, pools, request).await {
         Ok(json) => ([(header::CONTENT_TYPE, "application/json")], json).into_response(),
         Err(rejection) => {
             tracing::info!(route = R::NAME, reason = %rejection, "request rejected");
@@ -57,9 +58,10 @@ pub async fn serve<R: Route>(context: Arc<Context>, request: Request) -> Respons
     }
 }
 
-async fn answer<R: Route>(context: &Context, request: Request) -> Result<Vec<u8>, Rejection> {
+async fn answer<R: Route>(context: &Context, pools: &Pools, request: Request) -> Result<Vec<u8>, Rejection> {
     let deadline = Instant::now() + time_to_work(context.request_timeout, request.uri().query());
-    let body = body::read(request, deadline).await?;
+    let mut charge = pools.open();
+    let body = body::read(request, &mut charge, deadline).await?;
     match Review::<R::Glance>::parse(&body) {
         Ok(review) => {
             let verdict = decide::<R>(&Admission { context, request: &review.request, body: &body, deadline }).await;

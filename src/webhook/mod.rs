@@ -2,6 +2,7 @@
 
 mod body;
 mod envelope;
+mod memory;
 mod mutate_downscale;
 mod no_downscale;
 mod pod_eviction;
@@ -34,8 +35,11 @@ pub struct Context {
 }
 
 pub fn router(context: Context) -> Router {
-    fn add<R: Route>(router: Router<Arc<Context>>) -> Router<Arc<Context>> {
-        let serve = |State(context): State<Arc<Context>>, request: Request| envelope::serve::<R>(context, request);
+    type Shared = Arc<(Context, memory::Pools)>;
+    fn add<R: Route>(router: Router<Shared>) -> Router<Shared> {
+        let serve = |State(shared): State<Shared>, request: Request| async move {
+            envelope::serve::<R>(&shared.0, &shared.1, request).await
+        };
         router.route(&format!("/admission/{}", R::NAME), any(serve))
     }
     let routes = [
@@ -48,5 +52,5 @@ pub fn router(context: Context) -> Router {
     let router = routes.into_iter().fold(Router::new(), |router, add| add(router));
     router
         .fallback(|| async { (StatusCode::NOT_FOUND, "there is no webhook at this path\n") })
-        .with_state(Arc::new(context))
+        .with_state(Arc::new((context, memory::Pools::default())))
 }

@@ -267,3 +267,17 @@ async fn a_deferred_scale_is_put_back_unless_it_is_bound_to_conflict_and_a_scale
     let response = server.review("mutate-downscale", &scale(3, 3)).await;
     assert_eq!(response["warnings"], json!(["the deferred scale-down of db is cancelled"]));
 }
+
+#[test]
+fn no_fuzzed_review_is_an_internal_error_or_takes_a_pod_unasked() {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    let server = runtime.block_on(Server::with(fixtures::set("db", 3).labelled(NO_DOWNSCALE, "true")));
+    crate::fuzz::mutate(&[&update(3, 2).to_string(), &scale(3, 0).to_string()], 10, |text| {
+        for route in ROUTES.into_iter().chain(["pod-eviction", "zpdb-validation"]) {
+            let (status, reply) =
+                runtime.block_on(server.send(Method::POST, route, "application/json", text.to_owned().into()));
+            assert!([200, 400].contains(&status) && !reply.contains("internal error"), "{status} {reply}");
+        }
+    });
+    assert_eq!((server.count("POST"), server.count("write")), (0, 0));
+}

@@ -185,3 +185,15 @@ proptest! {
         prop_assert_eq!(&outcome(&[&format!("--{name}"), &value]), &wanted);
     }
 }
+
+#[test]
+fn fuzzed_flags_give_a_configuration_that_is_safe_to_use_or_an_error() {
+    let line = "stepdown -kubernetes.namespace a,b -kubernetes.home-namespace=h --server.port=80 -downscale.grace 40s \
+                -pods.concurrency=8 -kubernetes.client-qps=1.5 -use-zone-tracker -server-tls.enabled=true";
+    crate::fuzz::mutate(&[line], 20, |text| {
+        if let Ok(config) = read(text.split(' ').map(OsString::from)) {
+            assert!(config.grace >= Duration::from_secs(1) && (1..=1024).contains(&config.pod_concurrency));
+            assert!(config.scopes.iter().filter_map(|scope| scope.namespace()).all(crate::model::names::is_dns_label));
+        }
+    });
+}
