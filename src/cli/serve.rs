@@ -96,7 +96,7 @@ async fn serve(config: &Config) -> anyhow::Result<()> {
             webhook::Context { downscaler: downscaler.clone(), metrics: metrics.clone(), scopes, request_timeout };
         server::serve(
             listener,
-            guarded(webhook::router(context)),
+            server::shed_connections(guarded(webhook::router(context)), signal.clone()),
             Some(tls),
             metrics.clone(),
             closing.clone(),
