@@ -3,9 +3,14 @@
 mod argv;
 mod certificate;
 mod cluster_check;
+mod commands;
 mod config;
 mod flags;
+#[allow(dead_code)]
+mod kubectl;
 mod namespaces;
+#[allow(dead_code)]
+mod output;
 mod permissions;
 mod serve;
 mod traces;
@@ -16,13 +21,17 @@ use crate::{telemetry::logs, tls};
 
 /// Runs the `stepdown` command with these arguments, the first of which is the program's name.
 pub fn run(args: impl IntoIterator<Item = OsString>) -> ExitCode {
+    // It fails only if a provider is installed already, which is as good.
+    let _ = Arc::unwrap_or_clone(tls::provider()).install_default();
+    let args = Vec::from_iter(args);
+    if let Some(line) = commands::recognize(&args) {
+        return commands::run(line);
+    }
     let config = match flags::parse(args) {
         Ok(config) => config,
         Err(code) => return code,
     };
     logs::init(&config.log);
-    // It fails only if a provider is installed already, which is as good.
-    let _ = Arc::unwrap_or_clone(tls::provider()).install_default();
     match serve::run(&config) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

@@ -140,6 +140,16 @@ impl Client {
         if let Some(url) = &options.api_url {
             config.cluster_url = url.clone();
         }
+        Self::from_config(config, options, cluster, metrics)
+    }
+
+    /// Like [`Self::connect`], with the cluster already chosen.
+    pub fn from_config(
+        mut config: kube::Config,
+        options: &Options,
+        cluster: &str,
+        metrics: Arc<Metrics>,
+    ) -> Result<Self, ConnectError> {
         config.headers.push((header::USER_AGENT, HeaderValue::from_static(USER_AGENT)));
         config
             .headers

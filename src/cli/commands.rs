@@ -1,0 +1,105 @@
+//! The commands for people. Without one, the binary is the server.
+
+use std::{ffi::OsString, path::Path, process::ExitCode};
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use super::output::{self, CANNOT_TELL, Failure};
+
+const PLUGIN: &str = "kubectl-stepdown";
+/// kubectl takes these before a command's name too. None is a flag of the server.
+const LEADING_WITH_VALUE: [&str; 4] = ["-n", "--namespace", "--context", "--kubeconfig"];
+const LEADING_ALONE: [&str; 2] = ["-A", "--all-namespaces"];
+
+/// See what stepdown will do, and why. No command changes anything.
+#[derive(Debug, Parser)]
+#[command(name = "stepdown", version, max_term_width = 120)]
+struct Line {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Print the script that completes these commands in a shell
+    Completion { shell: clap_complete::Shell },
+}
+
+impl Command {
+    async fn run(self) -> Result<ExitCode, Failure> {
+        match self {
+            Self::Completion { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Line::command(), "stepdown", &mut script);
+                output::print(&String::from_utf8_lossy(&script)).map(|()| ExitCode::SUCCESS)
+            }
+        }
+    }
+}
+
+/// The arguments with the command's name first, or `None` if they are the server's.
+pub fn recognize(args: &[OsString]) -> Option<Vec<OsString>> {
+    let (program, rest) = args.split_first()?;
+    let mut leading = 0;
+    while let Some(arg) = rest.get(leading).and_then(|arg| arg.to_str()) {
+        match arg.split_once('=') {
+            None if LEADING_WITH_VALUE.contains(&arg) => leading += 2,
+            None if LEADING_ALONE.contains(&arg) => leading += 1,
+            Some((flag, _)) if LEADING_WITH_VALUE.contains(&flag) => leading += 1,
+            _ => break,
+        }
+    }
+    let is_plugin = Path::new(program).file_stem().is_some_and(|name| name == PLUGIN);
+    let is_named = rest.get(leading).is_some_and(|word| !word.as_encoded_bytes().starts_with(b"-"));
+    let mut line = vec![OsString::from(if is_plugin { "kubectl stepdown" } else { "stepdown" })];
+    line.extend_from_slice(rest);
+    if is_named {
+        line[1..=leading + 1].rotate_right(1);
+    }
+    (is_named || is_plugin).then_some(line)
+}
+
+pub fn run(line: Vec<OsString>) -> ExitCode {
+    let command = match Line::try_parse_from(line) {
+        Ok(line) => line.command,
+        Err(usage) => {
+            // If the stream is closed there is nobody to tell, and the exit code still says it.
+            let _ = usage.print();
+            return ExitCode::from(if usage.use_stderr() { CANNOT_TELL } else { 0 });
+        }
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Failure::new);
+    let result = runtime.and_then(|runtime| {
+        let result = runtime.block_on(command.run());
+        runtime.shutdown_background();
+        result
+    });
+    result.unwrap_or_else(|failure| failure.report())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_command_is_told_from_the_servers_flags() {
+        for (given, wanted) in [
+            ("stepdown", None),
+            ("stepdown -kubernetes.namespace status", None),
+            ("stepdown --help", None),
+            ("stepdown -n", None),
+            ("/bin/stepdown status -A", Some("stepdown status -A")),
+            ("stepdown -n plan --context=c -A status g", Some("stepdown status -n plan --context=c -A g")),
+            ("/bin/kubectl-stepdown", Some("kubectl stepdown")),
+            ("kubectl-stepdown -kubernetes.namespace=a", Some("kubectl stepdown -kubernetes.namespace=a")),
+        ] {
+            let line = recognize(&given.split(' ').map(OsString::from).collect::<Vec<_>>());
+            assert_eq!(line.map(|line| line.join(" ".as_ref())), wanted.map(OsString::from), "{given}");
+        }
+    }
+
+    #[test]
+    fn the_definitions_are_consistent() {
+        Line::command().debug_assert();
+    }
+}
