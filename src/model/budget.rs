@@ -110,7 +110,7 @@ impl Rule {
     pub fn limit(&self, set: &Workload) -> u32 {
         match self.limit {
             Limit::Pods(pods) => pods,
-            Limit::Percent(percent) => share(set.shape.replicas.min(set.status.replicas), percent),
+            Limit::Percent(percent) => share(set.shape.replicas.min(set.status.replicas).max(1), percent),
         }
     }
 }
@@ -194,7 +194,7 @@ mod tests {
 
     #[test]
     fn a_percentage_is_of_the_smaller_count_rounded_down_to_at_least_one() {
-        for (percent, spec, status, limit) in [(50, 9, 9, 4), (50, 9, 4, 2), (1, 3, 3, 1), (50, 0, 3, 0), (0, 9, 9, 0)]
+        for (percent, spec, status, limit) in [(50, 9, 9, 4), (50, 9, 4, 2), (1, 3, 3, 1), (50, 0, 3, 1), (0, 9, 9, 0)]
         {
             let mut set = set("a", spec);
             set.status.replicas = status;

@@ -7,7 +7,7 @@ use std::{
 
 use super::{
     budget::{Budget, Partitions},
-    ordinals::{Ordinal, ordinal_in},
+    ordinals::{Ordinal, Ordinals, ordinal_in},
     pod::Pod,
     slice::{self, Listing, Slice},
     update::Update,
@@ -18,7 +18,8 @@ use super::{
 #[derive(Clone, Debug)]
 pub struct Peer {
     pub set: Arc<Workload>,
-    pub ready_pods: u32,
+    /// Missing or unready.
+    pub unavailable: u32,
     pub zone: Option<String>,
 }
 
@@ -26,6 +27,19 @@ pub struct Peer {
 pub struct Counts {
     pub pods: u32,
     pub ready: u32,
+    /// Pods that their set no longer wants. They must not make up for one that it wants and lacks.
+    surplus: u32,
+}
+
+impl Counts {
+    pub fn missing(self, set: &Workload) -> u32 {
+        let lacking = set.shape.replicas.saturating_sub(self.pods.saturating_sub(self.surplus));
+        lacking.max(set.expected_pods().saturating_sub(self.pods))
+    }
+
+    pub fn unready(self) -> u32 {
+        self.pods - self.ready
+    }
 }
 
 /// A budget, and the sets that it selects. Their partitions are empty in zone mode.
@@ -118,7 +132,7 @@ impl Index {
             set.settings.group().into_iter().flat_map(|group| self.group(group)).filter(|it| it.key != set.key);
         let peer = |peer: &Arc<Workload>| Peer {
             set: peer.clone(),
-            ready_pods: self.counts(peer).ready,
+            unavailable: self.counts(peer).missing(peer).saturating_add(self.counts(peer).unready()),
             zone: self.zone_of_set(peer),
         };
         others.map(peer).collect()
@@ -235,13 +249,33 @@ impl Index {
         self.budgets.insert(coverage.budget.name.clone(), coverage);
     }
 
-    fn put_set(&mut self, set: Workload) {
-        // So are a set's, and working out its partitions takes a match for each pod.
-        if self
-            .sets
-            .get(&set.key)
-            .is_none_or(|old| old.settings.labels != set.settings.labels || old.wanted() != set.wanted())
-        {
+    /// Whether a pod exists that only the one reading of the start explains, and none that only the other does.
+    fn seems_to_ignore_start(&self, set: &Workload) -> bool {
+        let (honoured, ignored) = (set.shape.wanted(), set.shape.without_start().wanted());
+        let exists_in = |only: Ordinals| self.pods_of(set).any(|(n, pod)| !pod.terminating && only.contains(n));
+        match (exists_in(honoured.without(&ignored)), exists_in(ignored.without(&honoured))) {
+            (false, true) => true,
+            (true, false) => false,
+            _ => self.sets.get(&set.key).is_some_and(|old| old.seems_to_ignore_start),
+        }
+    }
+
+    fn is_surplus(&self, pod: &Pod) -> bool {
+        self.set_of(pod).is_some_and(|(set, ordinal)| !set.wanted().contains(ordinal))
+    }
+
+    fn put_set(&mut self, mut set: Workload) {
+        set.seems_to_ignore_start = set.has_doubtful_start() && self.seems_to_ignore_start(&set);
+        let wanted = set.wanted();
+        // So are a set's, and what follows goes through all of its pods.
+        let is_as_before = |old: &Arc<Workload>| {
+            old.uid == set.uid && old.settings.labels == set.settings.labels && old.wanted() == wanted
+        };
+        if !self.sets.get(&set.key).is_some_and(is_as_before) {
+            let surplus = self.pods_of(&set).filter(|(ordinal, _)| !wanted.contains(*ordinal)).count();
+            self.counts
+                .entry(set.uid.clone())
+                .and_modify(|counts| counts.surplus = surplus.try_into().unwrap_or(u32::MAX));
             for coverage in self.budgets.values_mut() {
                 coverage.consider(&set);
             }
@@ -276,22 +310,32 @@ impl Index {
     fn put_pod(&mut self, pod: Pod) {
         self.remove_pod(&pod.name);
         self.touch_group_of(&pod);
+        let (is_surplus, doubtful) = (
+            self.is_surplus(&pod),
+            self.set_of(&pod).filter(|(set, _)| set.has_doubtful_start()).map(|(set, _)| Workload::clone(set)),
+        );
         if let Some(owner) = &pod.owner {
             let counts = self.counts.entry(owner.clone()).or_default();
             counts.pods += 1;
             counts.ready += u32::from(pod.ready);
+            counts.surplus += u32::from(is_surplus);
         }
         self.pods.insert(pod.name.clone(), Arc::new(pod));
+        if let Some(set) = doubtful {
+            self.put_set(set);
+        }
     }
 
     fn remove_pod(&mut self, name: &str) {
         let Some(old) = self.pods.remove(name) else { return };
         self.touch_group_of(&old);
+        let was_surplus = self.is_surplus(&old);
         if let Some(owner) = &old.owner
             && let Some(counts) = self.counts.get_mut(owner)
         {
             counts.pods -= 1;
             counts.ready -= u32::from(old.ready);
+            counts.surplus = counts.surplus.saturating_sub(was_surplus.into());
             if counts.pods == 0 {
                 self.counts.remove(owner);
             }

@@ -108,6 +108,8 @@ pub struct Workload {
     pub generation: i64,
     pub owned_by_deployment: bool,
     pub shape: Shape,
+    /// What its pods suggest. Only the index fills it in; a scale-down is judged on a live read instead.
+    pub seems_to_ignore_start: bool,
     pub service_name: String,
     /// The selector's `matchLabels`: every pod of the set has them.
     pub selector: Labels,
@@ -130,11 +132,16 @@ pub struct Status {
 }
 
 impl Workload {
-    /// The ordinals that it wants, as far as the object itself tells.
+    /// The ordinals that it wants, as far as its annotation or the index tells.
     pub fn wanted(&self) -> Ordinals {
-        let ignored = self.key.kind == Kind::AdvancedStatefulSet
-            && self.settings.either(KRUISE_START, "honored", "ignored") == Ok(true);
-        if ignored { self.shape.without_start().wanted() } else { self.shape.wanted() }
+        let says_ignored = self.settings.either(KRUISE_START, "honored", "ignored") == Ok(true);
+        let ignored = if self.settings.has(KRUISE_START) { says_ignored } else { self.seems_to_ignore_start };
+        if ignored && self.has_doubtful_start() { self.shape.without_start().wanted() } else { self.shape.wanted() }
+    }
+
+    /// Whether its ordinals hang on Kruise's feature gate.
+    pub fn has_doubtful_start(&self) -> bool {
+        self.key.kind == Kind::AdvancedStatefulSet && self.shape.start != 0
     }
 
     /// An invalid value counts as 1, the most careful.

@@ -7,7 +7,7 @@ use crate::model::{
     Timestamp,
     endpoint::Endpoint,
     index::Peer,
-    ledger::{Ledger, Now},
+    ledger::{Entry, Ledger, Now},
     names::InZone,
     settings::{GROUP, Invalid, MIN_TIME, PREPARE},
     workload::{Kind, Workload},
@@ -57,7 +57,9 @@ pub fn group(set: &Workload, peers: &[Peer], tracked: &Tracked, ledger: &Ledger,
         let zone = peers.iter().find(|peer| peer.set.key == *holder).and_then(|peer| peer.zone.clone());
         return Err(Refusal::GroupBusy { set: holder.name.clone(), zone: InZone(zone) });
     }
-    peers.iter().try_for_each(healthy)?;
+    // No other zone can roll while this one holds the group, so a release that came since must not hold it in turn.
+    let is_under_way = ledger.scale_downs.get(&set.key).is_some_and(Entry::is_open);
+    peers.iter().try_for_each(|peer| healthy(peer, is_under_way))?;
     match set.settings.group().and_then(|group| ledger.reserver_in(group, &set.key)) {
         Some(holder) => Err(Refusal::GroupReserved { set: holder.name.clone() }),
         None => Ok(()),
@@ -89,11 +91,11 @@ fn spaced(Peer { set: peer, zone, .. }: &Peer, tracked: &Tracked, ledger: &Ledge
     }
 }
 
-fn healthy(peer: &Peer) -> Result<(), Refusal> {
+fn healthy(peer: &Peer, may_be_outdated: bool) -> Result<(), Refusal> {
     let (set, status) = (peer.set.key.name.clone(), &peer.set.status);
-    let unready = peer.set.expected_pods().saturating_sub(peer.ready_pods);
+    let unready = peer.unavailable;
     let outdated = status.replicas.saturating_sub(status.updated_replicas);
-    if unready > 0 || outdated > 0 {
+    if unready > 0 || (outdated > 0 && !may_be_outdated) {
         Err(Refusal::PeerUnhealthy { set, zone: InZone(peer.zone.clone()), outdated, unready })
     } else if peer.set.controller_lags() {
         Err(Refusal::PeerChanging { set })

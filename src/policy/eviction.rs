@@ -236,8 +236,8 @@ pub fn down_in(view: View<'_>, set: &Workload, except: Option<Ordinal>) -> Down 
     // A reserved pod counts whatever the cache shows: it may be showing the pod before the eviction, or the one before.
     let unseen = held.filter(|n| Some(*n) != except && view.index.pod_of(set, *n).is_some_and(|pod| pod.ready)).count();
     Down {
-        not_ready: (counts.pods - counts.ready).saturating_add(unseen.try_into().unwrap_or(u32::MAX)),
-        unknown: set.expected_pods().saturating_sub(counts.pods),
+        not_ready: counts.unready().saturating_add(unseen.try_into().unwrap_or(u32::MAX)),
+        unknown: counts.missing(set),
     }
 }
 

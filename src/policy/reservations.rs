@@ -81,7 +81,10 @@ pub fn fate(
     // Not before the replacement is ready: a replica with an older cache would see a healthy zone that is not.
     let is_over = match pod {
         Some(pod) => pod.ready,
-        None => set.is_none_or(|set| !set.wanted().contains(ordinal)),
+        None => set.is_none_or(|set| {
+            !set.wanted().contains(ordinal)
+                && (!set.has_doubtful_start() || !set.shape.without_start().wanted().contains(ordinal))
+        }),
     };
     match (is_over, reservation.rollout) {
         (false, _) => Fate::Keep(None),

@@ -28,7 +28,7 @@ pub struct Plan {
     pub finish: Vec<Arc<Workload>>,
     /// Why nothing is deleted although something should be, and in which set.
     pub hold: Option<(Arc<Workload>, Hold)>,
-    /// Whether any pod is outdated.
+    /// Whether any zone has yet to roll, or to recover from it.
     pub is_rolling: bool,
     /// Whether a change of the ledger may change the plan.
     pub minds_ledger: bool,
@@ -94,7 +94,7 @@ pub struct Zone {
     pub missing: u32,
     /// Missing, unready, reserved, or ready for less than `minReadySeconds`.
     pub unavailable: u32,
-    terminating: u32,
+
     /// When the next of its ready pods becomes available.
     settles_in: Option<Duration>,
 }
@@ -102,11 +102,11 @@ pub struct Zone {
 impl Zone {
     pub fn count(index: &Index, ledger: &Ledger, set: &Arc<Workload>, now: &Now) -> Self {
         let (wanted, mut outdated) = (set.wanted(), Vec::new());
-        let (mut present, mut available, mut terminating, mut settles_in) = (0_u32, 0, 0, None);
+        let (mut present, mut available, mut settles_in) = (0_u32, 0, None);
         for (ordinal, pod) in index.pods_of(set) {
             let settling = pod.settling(set.min_ready, now);
             present += 1;
-            terminating += u32::from(pod.terminating);
+
             available += u32::from(pod.ready && settling.is_zero() && !ledger.is_reserved(&set.key, ordinal));
             settles_in = soonest(settles_in, Some(settling).filter(|left| pod.ready && !left.is_zero()));
             // Compared with the update revision even when that is the current one, which is how a revert looks.
@@ -118,15 +118,21 @@ impl Zone {
             }
         }
         outdated.sort_by_key(|(ordinal, _)| *ordinal);
-        let expected = set.expected_pods().max(present);
+        let missing = index.counts(set).missing(set);
         Self {
             set: set.clone(),
             outdated,
-            missing: expected - present,
-            unavailable: expected - available,
-            terminating,
+            missing,
+            unavailable: missing.saturating_add(present - available),
             settles_in,
         }
+    }
+
+    /// Until the last replacement is up, so that a stall at the very end is reported too.
+    pub fn is_rolling(&self) -> bool {
+        let status = &self.set.status;
+        let is_finishing = status.current_revision != status.update_revision && self.unavailable > 0;
+        self.set.key.kind == Kind::StatefulSet && self.set.on_delete && (!self.outdated.is_empty() || is_finishing)
     }
 
     fn waiting(&self) -> Hold {
@@ -143,7 +149,7 @@ type Held = (Arc<Workload>, Hold);
 /// Reserves in `ledger` the pods that it says to delete.
 pub fn plan(index: &Index, ledger: &mut Ledger, group: &str, grace: Duration, now: &Now) -> Plan {
     let zones: Vec<_> = index.group(group).map(|set| Zone::count(index, ledger, set, now)).collect();
-    let is_rolling = zones.iter().any(|zone| zone.set.on_delete && !zone.outdated.is_empty());
+    let is_rolling = zones.iter().any(Zone::is_rolling);
     let minds_ledger = is_rolling || zones.iter().any(|zone| zone.unavailable > 0);
     let mut plan = Plan {
         is_rolling,
@@ -241,7 +247,15 @@ impl Roller<'_> {
         let unseen = broken
             .clone()
             .filter(|(ordinal, pod)| self.since_reserved(zone, *ordinal, pod).is_some_and(|left| !left.is_zero()));
-        let under_way = (zone.missing + zone.terminating) as usize + unseen.count();
+        // Only gaps below them count. An ordered set fills none above a broken pod until that is replaced.
+        let (wanted, lowest) = (zone.set.wanted(), broken.clone().next().map_or(0, |(ordinal, _)| *ordinal));
+        let filled = self
+            .index
+            .pods_of(&zone.set)
+            .filter(|(n, pod)| *n < lowest && wanted.contains(*n) && !pod.terminating)
+            .count();
+        let gaps = usize::try_from(wanted.count_below(lowest)).unwrap_or(usize::MAX) - filled;
+        let under_way = gaps.saturating_add(unseen.count());
         let room = (zone.set.max_unavailable() as usize).saturating_sub(under_way);
         let due: Vec<_> =
             broken.filter(|(n, pod)| self.since_reserved(zone, *n, pod).is_none_or(|left| left.is_zero())).collect();

@@ -132,6 +132,7 @@ impl Workload {
                 reserve_ordinals: spec.reserve_ordinals,
             }
             .shape(false),
+            seems_to_ignore_start: false,
             service_name: spec.service_name,
             on_delete: spec.update_strategy.r#type == "OnDelete",
             min_ready: std::time::Duration::from_secs(spec.min_ready_seconds.into()),

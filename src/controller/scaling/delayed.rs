@@ -23,7 +23,7 @@ use crate::{
         pod::Pods,
         workload::Workload,
     },
-    policy::{calls, refusal::Refusal, scaling},
+    policy::{calls, checks, refusal::Refusal, scaling},
 };
 
 impl Follower {
@@ -34,7 +34,10 @@ impl Follower {
         delay: &Delay,
     ) -> Result<Next, Error> {
         let (downscaler, again) = (self.shared.downscaler.clone(), Next::after(self.shared.interval));
+        // What would refuse the scale-down in the end refuses it before any pod is told.
+        checks::own_terms(set)?;
         let skips = set.settings.skips_unreachable()?;
+        self.is_delaying = true;
         let (mut departure, _) = downscaler.departure(set, &set.shape.with_replicas(target), skips).await?;
         if skips {
             departure.stranded.clear();
@@ -59,7 +62,12 @@ impl Follower {
         let now = self.journal.view().now(&downscaler.parts.process);
         let (replicas, next_due) = scaling::delayed_count(set, &departure, &since, delay.length, &now);
         let next = again.or(Next { after: next_due, on_any_change: false });
-        if replicas < set.shape.replicas { Ok(next.or(self.shrink(set, replicas).await?)) } else { Ok(next) }
+        if replicas < set.shape.replicas {
+            // Every pass calls the pods, so the interval stands whatever else changes.
+            Ok(Next { on_any_change: false, ..next.or(self.shrink(set, replicas).await?) })
+        } else {
+            Ok(next)
+        }
     }
 
     /// With a ledger in memory, assumes once that any pod may have been told by an earlier process.

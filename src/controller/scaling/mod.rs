@@ -63,7 +63,9 @@ impl Scaling {
             async move {
                 if let Ok(journal) = shared.downscaler.parts.journals.of(&namespace) {
                     let has_forgotten = !journal.durable;
-                    Follower { shared, journal, key, quiet_until: Instant::now(), has_forgotten }.run().await;
+                    Follower { shared, journal, key, quiet_until: Instant::now(), has_forgotten, is_delaying: false }
+                        .run()
+                        .await;
                 }
             }
         };
@@ -79,6 +81,8 @@ struct Follower {
     quiet_until: Instant,
     /// An earlier process may have told pods of a delayed downscale, and taken the record with it.
     has_forgotten: bool,
+    /// This pass has found that a delayed downscale may go on, so a failure must not undo it.
+    is_delaying: bool,
 }
 
 /// When to make the next pass, if what is asked of the set stays the same.

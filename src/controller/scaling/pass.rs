@@ -44,12 +44,19 @@ pub(super) enum Error {
 impl Follower {
     pub(super) async fn pass(&mut self) -> Next {
         let set = self.shared.downscaler.parts.cache.set(&self.journal.namespace, &self.key);
+        self.is_delaying = false;
         let result = match set.as_ref().map(|set| (set, following::source(set))) {
             Some((set, Ok(Some(Source::Mirror(reference))))) => self.mirror(set, &reference).await,
             Some((set, Ok(Some(Source::Leader(name))))) => self.follow(set, name).await,
-            Some((set, Err(invalid))) => self.tidy(Some(set)).await.and(Err(invalid.into())),
+            Some((_, Err(invalid))) => Err(invalid.into()),
             _ => self.tidy(set.as_deref()).await,
         };
+        if result.is_err()
+            && !self.is_delaying
+            && let Err(error) = self.undo(set.as_deref(), None).await
+        {
+            tracing::warn!(namespace = self.journal.namespace, set = self.key.name, %error, "cannot undo a delayed downscale");
+        }
         result.unwrap_or_else(|error| {
             let hint = if let Error::Refused(refusal) = &error { refusal.retry_after() } else { None };
             if let Some(set) = set.filter(|_| hint.is_none()) {
@@ -77,6 +84,7 @@ impl Follower {
     async fn follow(&mut self, set: &Arc<Workload>, name: String) -> Result<Next, Error> {
         let parts = &self.shared.downscaler.parts;
         let leader = parts.cache.read(&set.namespace, |index| scaling::leader(index, set, &name).cloned())?;
+        self.aim_at(set, following::forced(set).unwrap_or(leader.shape.replicas)).await?;
         let mut tracked = Tracked::new();
         if leader.shape.replicas < set.shape.replicas {
             // The set watch may be ahead of our copy of the ledger, which has the time of the leader's scale-down.
@@ -98,7 +106,7 @@ impl Follower {
             _ => self.journal.edit(decide).await??,
         };
         let next = match step {
-            Move::Stay => self.stay(set).await?,
+            Move::Stay => Next::default(),
             Move::Set(replicas) => self.resize(set, replicas).await?,
             Move::Shrink(replicas) => self.shrink(set, replicas).await?,
             Move::Wait(left) => Next::after(left),
@@ -109,8 +117,10 @@ impl Follower {
     async fn mirror(&mut self, set: &Arc<Workload>, reference: &Reference) -> Result<Next, Error> {
         let (shared, current) = (self.shared.clone(), set.shape.replicas);
         let named = || format!("{} {}, which {MIRROR_NAME} names, cannot be read", reference.kind, reference.name);
-        let scale =
-            shared.references.read(&set.namespace, reference).await.map_err(|error| Error::Api(named(), error))?;
+        let (delay, read) = (following::delay(set), shared.references.read(&set.namespace, reference).await);
+        // A read that merely failed says nothing of where the set should go.
+        self.is_delaying = matches!(delay, Ok(Some(_))) && read.as_ref().is_err_and(|error| error.code() != Some(404));
+        let scale = read.map_err(|error| Error::Api(named(), error))?;
         let target = following::forced(set).unwrap_or(scale.spec.replicas);
         if target > current {
             // The pass that follows the change does the rest.
@@ -127,25 +137,30 @@ impl Follower {
         if shared.references.version(&set.namespace, reference).is_none() {
             next = Next::after(shared.interval);
         }
+        self.aim_at(set, target).await?;
         self.forget_notice().await?;
-        let delay = following::delay(set);
         self.recall(set, delay.as_ref().ok().and_then(Option::as_ref)).await?;
         Ok(next.or(match (target.cmp(&current), delay) {
             (Ordering::Less, Ok(Some(delay))) => self.shrink_after(set, target, &delay).await?,
             (Ordering::Less, Ok(None)) => self.undo(Some(set), None).await?.or(self.shrink(set, target).await?),
-            (_, delay) => {
-                let next = self.undo(Some(set), None).await?.or(self.stay(set).await?);
-                delay.map(|_| next)?
-            }
+            (_, Ok(_)) => self.undo(Some(set), None).await?,
+            (_, Err(invalid)) => return Err(invalid.into()),
         }))
     }
 
-    /// The count is right, so a deferred scale-down that we asked for earlier is no longer wanted.
-    async fn stay(&self, set: &Workload) -> Result<Next, Error> {
-        if self.journal.view().ledger.scale_downs.get(&set.key).is_some_and(|entry| entry.deferred.is_some()) {
+    /// Cancels a deferred scale-down that would go below what is now wanted.
+    async fn aim_at(&self, set: &Workload, target: u32) -> Result<(), Error> {
+        if self
+            .journal
+            .view()
+            .ledger
+            .scale_downs
+            .get(&set.key)
+            .is_some_and(|entry| entry.deferred.is_some_and(|deferral| deferral.to < target))
+        {
             self.shared.downscaler.cancel_deferral(&set.namespace, &set.key, &asker()).await?;
         }
-        Ok(Next::default())
+        Ok(())
     }
 
     /// Through the same transaction as anyone's scale-down, whether or not a webhook will see the patch.
@@ -158,7 +173,15 @@ impl Follower {
         let (peers, now) = (downscaler.parts.cache.peers(set), view.now(&downscaler.parts.process));
         match checks::group(set, &peers, &Tracked::new(), &view.ledger, &now) {
             Err(Refusal::TooSoon { left, .. } | Refusal::LedgerRecovering { left }) => return waiting(Some(left)),
-            Err(refusal) if refusal.is_temporary() => return waiting(None),
+            Err(refusal) if refusal.is_temporary() => {
+                if refusal.retry_after().is_none() {
+                    let message = format!("The count is not lowered to {replicas} yet because {refusal}");
+                    self.shared
+                        .events
+                        .complain(Event { warning: false, ..Event::warning(set, "ScalingWaits", message) });
+                }
+                return waiting(None);
+            }
             other => other?,
         }
         let defers = checks::terms(set)?.is_some_and(|terms| terms.deferred);

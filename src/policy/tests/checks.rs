@@ -17,7 +17,13 @@ fn at(time: &str) -> Timestamp {
 /// The verdict at noon on shrinking `a`, beside a set `b` of three pods.
 fn verdict(b: Workload, ready_pods: u32, tracked: &Tracked, ledger: &Ledger) -> Result<(), Refusal> {
     let now = Now { wall: at("12:00:00"), ..Now::default() };
-    group(&fixtures::set("a", 3), &[Peer { set: Arc::new(b), ready_pods, zone: None }], tracked, ledger, &now)
+    group(
+        &fixtures::set("a", 3),
+        &[Peer { unavailable: b.expected_pods() - ready_pods, set: Arc::new(b), zone: None }],
+        tracked,
+        ledger,
+        &now,
+    )
 }
 
 #[test]
@@ -122,10 +128,19 @@ fn a_pod_with_no_address_is_refused_before_any_other_is_called() {
 #[test]
 fn a_zone_that_only_the_cache_calls_healthy_is_not_believed() {
     let b = fixtures::set("b", 3);
-    let cached = Peer { set: Arc::new(b.clone()), ready_pods: 3, zone: None };
+    let cached = Peer { set: Arc::new(b.clone()), unavailable: 0, zone: None };
     let mut unready = b.clone();
     unready.status.ready_replicas = 2;
     let believed =
         [Some(&b), Some(&unready), Some(&b.clone().scaled(2)), None].map(|live| confirm(&cached, live).is_ok());
     assert_eq!(believed, [true, false, false, false]);
+}
+
+#[test]
+fn a_release_that_comes_during_a_drain_does_not_hold_it() {
+    let (mut scene, mut b) = (Scene::of(fixtures::set("a", 3)), fixtures::set("b", 3));
+    b.status.updated_replicas = 0;
+    assert!(verdict(b.clone(), 3, &Tracked::new(), &scene.ledger).is_err());
+    scene.is_admitted(2);
+    assert_eq!(verdict(b, 3, &Tracked::new(), &scene.ledger), Ok(()));
 }

@@ -236,3 +236,30 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_pod_that_is_no_longer_wanted_does_not_make_up_for_a_missing_one() {
+    let mut zones = Zones::new(Some(&json!({})));
+    zones.remove("a-1");
+    zones.put_set(fixtures::set("a", 2));
+    assert_has(&zones.refusal("b-0"), &["1 pod unknown in a"]);
+    assert_eq!(zones.index.peers(&fixtures::set("b", 3))[0].unavailable, 1);
+    zones.remove("a-2");
+    zones.index.update_pods(Update::Apply(fixtures::pod(&fixtures::set("a", 2), 1)));
+    assert_eq!(zones.evict("b-0"), Ok(Grant::Reserved));
+}
+
+#[test]
+fn a_kruise_zone_whose_pods_show_that_its_start_is_ignored_is_whole() {
+    for spec in [json!({}), by_partition(json!({}))] {
+        let (mut zones, mut c) = (Zones::new(Some(&spec)), fixtures::set("c", 3));
+        zones.index.update_sets(Kind::StatefulSet, Update::Delete(c.clone()));
+        zones.index.update_pods(Update::Replace(Vec::new()));
+        (c.key.kind, c.shape.start) = (Kind::AdvancedStatefulSet, 5);
+        zones.index.update_sets(Kind::AdvancedStatefulSet, Update::Apply(c));
+        for pod in ["a", "b", "c"].into_iter().flat_map(|name| fixtures::pods(&fixtures::set(name, 3)).into_values()) {
+            zones.index.update_pods(Update::Apply(Pod::clone(&pod)));
+        }
+        assert_eq!(zones.evict("a-0"), Ok(Grant::Reserved));
+    }
+}

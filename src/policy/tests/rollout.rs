@@ -194,3 +194,26 @@ proptest! {
         prop_assert!(!zones.plan().is_rolling);
     }
 }
+
+#[test]
+fn a_revert_replaces_a_broken_pod_although_an_ordered_set_lacks_a_higher_one() {
+    let mut zones = releasing("1");
+    zones.plan();
+    zones.replace("a-0", false);
+    zones.remove("a-2");
+    zones.release("r1", "1");
+    assert_eq!(zones.deleted(), ["a-0"]);
+}
+
+#[test]
+fn a_stall_at_the_last_pods_is_still_a_stall() {
+    let mut zones = Zones::new(None);
+    zones.edit("c", |mut set| {
+        set.status.update_revision = "r2".into();
+        set.annotated(MAX_UNAVAILABLE, "3")
+    });
+    for name in zones.deleted() {
+        zones.replace(&name, false);
+    }
+    assert_eq!(zones.hold(), ("c".into(), Hold::Unavailable { missing: 0, unready: 3 }));
+}
