@@ -3,7 +3,7 @@
 CARGO ?= cargo
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 # The cluster tests mostly wait for Kubernetes, so more of them than there are cores can run at once.
-export RUST_TEST_THREADS ?= 8
+export RUST_TEST_THREADS ?= 12
 
 SHELL_SCRIPTS := .ci/run certs/generate certs/install $(wildcard scripts/*)
 

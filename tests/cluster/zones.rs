@@ -59,7 +59,7 @@ fn kubectl_sits_out_a_short_wait_by_itself() {
 
 #[test]
 fn a_zone_waits_for_the_others_to_be_ready_and_updated() {
-    let fixture = setup().start();
+    let fixture = setup().flag("-rollouts.enabled=false").start();
     fixture.deploy_all(&[zone("a"), zone("b")]);
     let refused = |reason: &str| {
         fixture.wait_for_verdict("db-b", 1, Some(reason));

@@ -85,7 +85,8 @@ struct WorkloadSpec {
     reserve_ordinals: Vec<Reserved>,
     service_name: String,
     update_strategy: Strategy,
-    min_ready_seconds: u32,
+    /// Signed: a mutating webhook sees objects before validation, whose message is the better one.
+    min_ready_seconds: i64,
     #[serde(deserialize_with = "nullable")]
     selector: Selector,
     #[serde(deserialize_with = "nullable")]
@@ -135,7 +136,7 @@ impl Workload {
             seems_to_ignore_start: false,
             service_name: spec.service_name,
             on_delete: spec.update_strategy.r#type == "OnDelete",
-            min_ready: std::time::Duration::from_secs(spec.min_ready_seconds.into()),
+            min_ready: std::time::Duration::from_secs(spec.min_ready_seconds.try_into().unwrap_or(0)),
             selector: spec.selector.match_labels,
             claim_templates: spec.volume_claim_templates.into_iter().map(|claim| claim.metadata.name).collect(),
             settings: Settings { labels: metadata.labels, annotations: metadata.annotations.unwrap_or_default().0 },
