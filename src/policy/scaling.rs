@@ -7,6 +7,7 @@ use serde::Deserialize;
 use super::{
     checks::{self, Tracked},
     departure::Departure,
+    refusal::Refusal,
 };
 use crate::model::{
     Timestamp,
@@ -28,6 +29,24 @@ pub enum Move {
     Shrink(u32),
     /// The leader has shrunk, and the follower goes after this long.
     Wait(Duration),
+}
+
+/// A wait for the rest of the group.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Turn {
+    /// When to look again even if nothing has changed.
+    pub at_most: Option<Duration>,
+}
+
+/// `None` unless the refusal only says that it is not this set's turn.
+pub fn turn(refusal: &Refusal) -> Option<Turn> {
+    let at_most = match refusal {
+        Refusal::TooSoon { left, .. } | Refusal::LedgerRecovering { left } => Some(*left),
+        Refusal::PeerChanging { .. } => refusal.retry_after().map(Duration::from_secs),
+        Refusal::GroupBusy { .. } | Refusal::GroupReserved { .. } | Refusal::PeerUnhealthy { .. } => None,
+        _ => return None,
+    };
+    Some(Turn { at_most })
 }
 
 /// The set's leader. A chain of leaders that comes back on itself has none.

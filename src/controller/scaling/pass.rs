@@ -18,7 +18,7 @@ use crate::{
         admit::{self, Purpose},
         checks::{self, Tracked},
         refusal::Refusal,
-        scaling::{self, Move},
+        scaling::{self, Move, Turn},
     },
 };
 
@@ -166,30 +166,34 @@ impl Follower {
     /// Through the same transaction as anyone's scale-down, whether or not a webhook will see the patch.
     pub(super) async fn shrink(&self, set: &Arc<Workload>, replicas: u32) -> Result<Next, Error> {
         let (downscaler, view) = (&self.shared.downscaler, self.journal.view());
-        let waiting = |after| Ok(Next { after, on_any_change: true });
+        let deferred = Next { after: None, on_any_change: true };
         if admit::repeats_deferral(&view.ledger, set, replicas) {
-            return waiting(None);
+            return Ok(deferred);
         }
         let (peers, now) = (downscaler.parts.cache.peers(set), view.now(&downscaler.parts.process));
-        match checks::group(set, &peers, &Tracked::new(), &view.ledger, &now) {
-            Err(Refusal::TooSoon { left, .. } | Refusal::LedgerRecovering { left }) => return waiting(Some(left)),
-            Err(refusal) if refusal.is_temporary() => {
-                if refusal.retry_after().is_none() {
-                    let message = format!("The count is not lowered to {replicas} yet because {refusal}");
-                    self.shared
-                        .events
-                        .complain(Event { warning: false, ..Event::warning(set, "ScalingWaits", message) });
-                }
-                return waiting(None);
-            }
-            other => other?,
+        if let Err(refusal) = checks::group(set, &peers, &Tracked::new(), &view.ledger, &now) {
+            return self.wait_for_turn(set, replicas, refusal);
         }
         let defers = checks::terms(set)?.is_some_and(|terms| terms.deferred);
         let purpose = if defers { Purpose::Defer { to: replicas, needs_receipt: false } } else { Purpose::Block };
         let shape = set.shape.with_replicas(replicas);
         let change = Change { set: set.clone(), shape, purpose, asker: asker(), carried_stamp: None, dry_run: false };
-        downscaler.request_own(&change, Instant::now() + PATIENCE).await?;
-        if defers { waiting(None) } else { self.resize(set, replicas).await }
+        match downscaler.request_own(&change, Instant::now() + PATIENCE).await {
+            // Zones that mirror one object pass the check above together, and all but one lose here.
+            Err(refusal) => self.wait_for_turn(set, replicas, refusal),
+            Ok(_) if defers => Ok(deferred),
+            Ok(_) => self.resize(set, replicas).await,
+        }
+    }
+
+    /// A refusal that is only another zone's turn is no failure, and ends with a change in the group or in time.
+    fn wait_for_turn(&self, set: &Workload, replicas: u32, refusal: Refusal) -> Result<Next, Error> {
+        let Some(Turn { at_most }) = scaling::turn(&refusal) else { return Err(refusal.into()) };
+        if at_most.is_none() {
+            let message = format!("The count is not lowered to {replicas} yet because {refusal}");
+            self.shared.events.complain(Event { warning: false, ..Event::warning(set, "ScalingWaits", message) });
+        }
+        Ok(Next { after: at_most, on_any_change: true })
     }
 
     /// Pinned to the version that was judged.

@@ -82,3 +82,29 @@ proptest! {
         prop_assert_eq!(delayed_count(&set, &departure, &since, HOUR, &now), (expected, (expected > target).then_some(HOUR)));
     }
 }
+
+#[test]
+fn only_a_refusal_that_is_another_zones_turn_is_waited_out() {
+    use crate::{
+        model::names::InZone,
+        policy::{
+            refusal::Refusal,
+            scaling::{Turn, turn},
+        },
+    };
+    let (set, hour) = (|| "b".to_owned(), Duration::from_hours(1));
+    let at = crate::model::Timestamp::UNIX_EPOCH;
+    for (refusal, at_most) in [
+        (Refusal::GroupBusy { set: set(), zone: InZone(None) }, None),
+        (Refusal::GroupReserved { set: set() }, None),
+        (Refusal::PeerUnhealthy { set: set(), zone: InZone(None), outdated: 0, unready: 1 }, None),
+        (Refusal::PeerChanging { set: set() }, Some(Duration::from_secs(1))),
+        (Refusal::TooSoon { set: set(), zone: InZone(None), at, wait: 2 * hour, left: hour }, Some(hour)),
+        (Refusal::LedgerRecovering { left: hour }, Some(hour)),
+    ] {
+        assert_eq!(turn(&refusal), Some(Turn { at_most }), "{refusal}");
+    }
+    for refusal in [Refusal::NoDownscale, Refusal::Failed("500".into()), Refusal::LedgerFull] {
+        assert_eq!(turn(&refusal), None, "{refusal}");
+    }
+}
