@@ -65,13 +65,15 @@ impl Rollout {
                 started.elapsed(),
                 (result.is_ok() && !is_misconfigured).then(|| parts.process.wall().as_second()),
             );
-            self.tell(&plan, result.as_ref().err());
+            let is_stalled = self.tell(&plan, result.as_ref().err());
             sleep(if result.is_ok() { self.options.gap } else { self.options.gap.max(RETRY) }).await;
             let changed = parts.process.until(|| {
                 let now = self.versions();
                 (result.is_err() || now.0 != before.0 || (plan.minds_ledger && now.1 != before.1)).then_some(())
             });
-            let _ = timeout(plan.recheck.unwrap_or(IDLE), changed).await;
+            let waited = self.waiting.map(|since| since.elapsed());
+            let _ =
+                timeout(rest(plan.recheck, waited.filter(|_| !is_stalled), self.options.stall_after), changed).await;
         }
     }
 
@@ -82,7 +84,8 @@ impl Rollout {
         (parts.cache.read(&self.namespace, |index| index.version_of(&self.group)), ledger)
     }
 
-    fn tell(&mut self, plan: &Plan, error: Option<&roll::Error>) {
+    /// Returns whether it has stalled.
+    fn tell(&mut self, plan: &Plan, error: Option<&roll::Error>) -> bool {
         if let Some(error) = error {
             tracing::warn!(namespace = self.namespace, group = self.group, %error, "a rollout pass failed");
         }
@@ -98,7 +101,8 @@ impl Rollout {
         };
         let Some((set, reason, why, at_once)) = cause else {
             self.waiting = None;
-            return self.metrics.stalled(None);
+            self.metrics.stalled(None);
+            return false;
         };
         let since = *self.waiting.get_or_insert_with(Instant::now);
         let is_stalled = at_once || since.elapsed() >= self.options.stall_after;
@@ -109,6 +113,33 @@ impl Rollout {
                 "RolloutStalled",
                 format!("The rollout has stalled at {}: {why}", set.key.name),
             ));
+        }
+        is_stalled
+    }
+}
+
+/// How long to go without a pass if nothing changes. A wait that is not yet a stall is looked at when it becomes one.
+fn rest(recheck: Option<Duration>, waited: Option<Duration>, stall_after: Duration) -> Duration {
+    let until_stall = waited.map_or(Duration::MAX, |waited| stall_after.saturating_sub(waited));
+    recheck.unwrap_or(IDLE).min(until_stall)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wait_is_looked_at_when_it_becomes_a_stall_however_far_off_its_own_end_is() {
+        for (recheck, waited, expected) in [
+            (None, None, 300),
+            (None, Some(20), 100),
+            (Some(3600), Some(20), 100),
+            (Some(5), Some(20), 5),
+            (Some(3600), None, 3600),
+            (None, Some(121), 0),
+        ] {
+            let [recheck, waited] = [recheck, waited].map(|it| it.map(Duration::from_secs));
+            assert_eq!(rest(recheck, waited, Duration::from_mins(2)), Duration::from_secs(expected));
         }
     }
 }
