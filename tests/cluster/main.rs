@@ -19,6 +19,8 @@ mod no_downscale;
 mod operations;
 mod overrides;
 mod prepare;
+mod rollouts;
+mod scaling;
 mod server;
 mod settings;
 mod simulation;

@@ -6,7 +6,7 @@ use http::Method;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, Fixture, Network, Response, Setup, eventually, wait_for, wait_until};
+use crate::harness::{Cluster, Fixture, Network, Response, Setup, eventually, items, text, wait_for, wait_until};
 
 pub const NO_DOWNSCALE: &str = "grafana.com/no-downscale";
 pub const PREPARE: &str = "grafana.com/prepare-downscale";
@@ -39,10 +39,11 @@ pub fn setup_with_kruise() -> Setup {
     setup_in(&CLUSTER, |cluster| {
         cluster.install_kruise();
         cluster.install_budgets();
+        cluster.install_replica_templates();
     })
 }
 
-/// A namespace of that second cluster, which has the shipped CRD of budgets too.
+/// A namespace of that second cluster, which has the shipped CRDs too.
 pub fn setup_with_budgets() -> Setup {
     setup_with_kruise()
 }
@@ -95,6 +96,17 @@ pub fn at_once<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> 
         let threads: Vec<_> = items.iter().map(|item| scope.spawn(|| run(item))).collect();
         threads.into_iter().map(|thread| thread.join().unwrap()).collect()
     })
+}
+
+#[track_caller]
+pub fn wait_for_event(fixture: &Fixture, set: &str, reason: &str, phrase: &str) {
+    eventually(&format!("{reason} with {phrase:?} on {set}"), || {
+        let events =
+            fixture.api().get(&fixture.path("v1", &format!("events?fieldSelector=involvedObject.name%3D{set}")));
+        let told: Vec<_> =
+            items(&events, "/items").iter().map(|it| (text(it, "/reason"), text(it, "/message"))).collect();
+        if told.iter().any(|it| it.0 == reason && it.1.contains(phrase)) { Ok(()) } else { Err(format!("{told:?}")) }
+    });
 }
 
 impl Response {

@@ -6,6 +6,9 @@ use serde_json::{Value, json};
 
 use super::text;
 
+/// Namespaces in which the bodies of stepdown's deletions and patches are kept. Each is for one test.
+pub const VERBATIM: [&str; 2] = ["verbatim-0", "verbatim-1"];
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ApiRequest {
     /// `get`, `list`, `watch`, `patch` and so on.
@@ -14,7 +17,7 @@ pub struct ApiRequest {
     pub resource: String,
     pub name: String,
     pub uri: String,
-    /// Kept only for the deletion of a ConfigMap.
+    /// Kept only for the deletion of a ConfigMap, and in the [`VERBATIM`] namespaces.
     pub body: Value,
 }
 
@@ -31,6 +34,13 @@ pub(super) fn policy() -> Value {
                 "userGroups": ["system:serviceaccounts"],
                 "verbs": ["delete"],
                 "resources": [{"group": "", "resources": ["configmaps"]}],
+                "omitStages": ["RequestReceived"],
+            },
+            {
+                "level": "Request",
+                "userGroups": ["system:serviceaccounts"],
+                "verbs": ["delete", "patch"],
+                "namespaces": VERBATIM,
                 "omitStages": ["RequestReceived"],
             },
             {"level": "Metadata", "userGroups": ["system:serviceaccounts"], "omitStages": ["ResponseComplete"]},

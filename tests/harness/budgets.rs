@@ -28,6 +28,10 @@ impl Cluster {
         self.install_crd(&read("chart/crds/zoneawarepoddisruptionbudgets.yaml")[0]);
     }
 
+    pub fn install_replica_templates(&self) {
+        self.install_crd(&read("chart/crds/replicatemplates.yaml")[0]);
+    }
+
     /// Returns once its first version is served, and discovery says so.
     pub fn install_crd(&self, crd: &Value) {
         self.api().create(crd);

@@ -30,6 +30,7 @@ mod process;
 mod promises;
 mod records;
 mod relay;
+mod releases;
 mod replica;
 mod script;
 mod sets;
@@ -39,7 +40,7 @@ mod wait;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 pub use api::{Api, Response};
-pub use audit::ApiRequest;
+pub use audit::{ApiRequest, VERBATIM};
 pub use budgets::{BUDGET_VERSION, BUDGETS_OBSERVED, budget};
 pub use cluster::Cluster;
 pub use fixture::Fixture;

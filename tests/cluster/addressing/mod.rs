@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use crate::harness::{Fixture, POD_PORT, Setup, Workload, eventually, items, text};
 use crate::support::setup;
+use crate::support::wait_for_event;
 
 const MEMBERS: &str = "stepdown.dev/members-configmap";
 const MEMBERS_PORT: &str = "stepdown.dev/members-port";
@@ -53,17 +54,6 @@ fn wait_for_endpoints(fixture: &Fixture, count: usize, test: impl Fn(&Value) -> 
 
 fn is_ready(endpoint: &Value) -> bool {
     endpoint["conditions"]["ready"] == true
-}
-
-#[track_caller]
-fn wait_for_event(fixture: &Fixture, set: &str, reason: &str, phrase: &str) {
-    eventually(&format!("{reason} with {phrase:?} on {set}"), || {
-        let events =
-            fixture.api().get(&fixture.path("v1", &format!("events?fieldSelector=involvedObject.name%3D{set}")));
-        let told: Vec<_> =
-            items(&events, "/items").iter().map(|it| (text(it, "/reason"), text(it, "/message"))).collect();
-        if told.iter().any(|it| it.0 == reason && it.1.contains(phrase)) { Ok(()) } else { Err(format!("{told:?}")) }
-    });
 }
 
 #[track_caller]
