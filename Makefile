@@ -30,7 +30,7 @@ test-cluster: ## Install TEST_IMAGE with Helm in the cluster TEST_CONTEXT, and u
 	@scripts/get-tools kubectl helm
 	@scripts/test-cluster
 
-chaos: tools ## Scale and evict at random for a few minutes while replicas are killed and pods misbehave
+chaos: tools ## Scale, evict and roll out at random for a few minutes while replicas are killed and pods misbehave
 	$(CARGO) test --locked --test chaos
 
 smoke: tools ## Send captured AdmissionReviews to the running server with curl

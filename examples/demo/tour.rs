@@ -2,10 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use crate::harness::{Fixture, Outcome, Reply, Setup, wait_until};
+use crate::harness::{Change, Fixture, Outcome, Reply, Setup, wait_until};
 use crate::stage;
 
 const SET: &str = "ingester-zone-a";
+const ZONES: [&str; 3] = [SET, "ingester-zone-b", "ingester-zone-c"];
 
 pub fn run(setup: Setup) {
     let certificates = tempfile::tempdir().expect("make a temporary folder");
@@ -33,8 +34,31 @@ pub fn run(setup: Setup) {
     say("4. The no-downscale label forbids shrinking altogether.");
     kubectl(&fixture, "scale statefulset store-gateway --replicas=2").fails_with("grafana.com/no-downscale=true");
 
+    say("5. All three zones get a new image at once. Their pods are replaced one at a time, zone by zone.");
+    roll_out(&fixture);
+
     say("Only the pod that acknowledged is gone. `make dev` keeps this cluster running for you to try.");
     kubectl(&fixture, "get statefulsets").succeeds();
+}
+
+fn roll_out(fixture: &Fixture) {
+    let mut shown = fixture.history().len();
+    let start = Instant::now();
+    kubectl(fixture, "set image statefulsets -l rollout-group=ingester ingester=busybox:1.37-musl").succeeds();
+    wait_until("the rollout", || {
+        let has_rolled = ZONES.iter().all(|set| fixture.rolled(set).is_ok());
+        for step in fixture.history().iter().skip(shown) {
+            shown += 1;
+            let what = match step.change {
+                Change::Down => "is deleted",
+                Change::Up => "is ready again",
+                Change::Gone => continue,
+            };
+            println!("  [{:.1}s] {} {what}", step.at.duration_since(start).as_secs_f32(), step.pod);
+        }
+        has_rolled
+    });
+    fixture.assert_one_zone_down_at_a_time(&ZONES);
 }
 
 fn say(text: &str) {

@@ -1,5 +1,5 @@
 # Three zones of one workload. A zone shrinks only after its departing pods have acknowledged, while the other zones
-# are ready, and at least a minute after another zone shrank.
+# are ready, and at least a minute after another zone shrank. A new template is rolled out one zone at a time.
 #
 # BusyBox stands in for your application. Its endpoint acknowledges every call; see the pod's log.
 apiVersion: v1
@@ -44,6 +44,7 @@ spec:
   replicas: 3
   serviceName: ingester-headless
   podManagementPolicy: Parallel
+  updateStrategy: {type: OnDelete}
   selector:
     matchLabels: {rollout-group: ingester, zone: zone-a}
   template:
@@ -79,6 +80,7 @@ spec:
   replicas: 3
   serviceName: ingester-headless
   podManagementPolicy: Parallel
+  updateStrategy: {type: OnDelete}
   selector:
     matchLabels: {rollout-group: ingester, zone: zone-b}
   template:
@@ -114,6 +116,7 @@ spec:
   replicas: 3
   serviceName: ingester-headless
   podManagementPolicy: Parallel
+  updateStrategy: {type: OnDelete}
   selector:
     matchLabels: {rollout-group: ingester, zone: zone-c}
   template:

@@ -76,7 +76,7 @@ impl<'a> Group<'a> {
                 operations::pick(&mut rng)(&self, &mut rng.fork());
                 std::thread::sleep(Duration::from_millis(rng.u64(..800)));
             }
-            self.end_round();
+            self.end_round(|_| None);
         }
     }
 
@@ -85,19 +85,22 @@ impl<'a> Group<'a> {
     }
 
     /// Checked after every round, because a later scale-down could take a forgotten pod away with it.
-    fn end_round(&self) {
+    /// `unfinished` says what else a zone has yet to do. Returns whether it settled.
+    pub fn end_round(&self, unfinished: impl Fn(&Zone<'_>) -> Option<String>) -> bool {
         for zone in &self.zones {
             self.fixture.pods_of(&zone.name).on_post(Reply::ok()).on_delete(Reply::ok()).listening(true).ready(true);
         }
         let deadline = Instant::now() + TIME_TO_SETTLE;
-        while let Some(why) = self.zones.iter().find_map(Zone::unsettled) {
+        while let Some(why) = self.zones.iter().find_map(|zone| zone.unsettled().or_else(|| unfinished(zone))) {
             if Instant::now() > deadline {
-                return self.tally.unsettled(why, self.zones.iter().flat_map(Zone::prepared).collect());
+                self.tally.unsettled(why, self.zones.iter().flat_map(Zone::prepared).collect());
+                return false;
             }
             std::thread::sleep(Duration::from_millis(250));
         }
         self.zones.iter().for_each(Zone::close_deferral);
         self.tally.add(Count::Rounds);
+        true
     }
 }
 

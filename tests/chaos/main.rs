@@ -12,6 +12,7 @@ mod evictions;
 mod group;
 mod killer;
 mod operations;
+mod rollouts;
 mod tally;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};

@@ -4,15 +4,15 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
-use crate::evictions;
 use crate::group::{Client, Group, MOST_REPLICAS, Zone};
 use crate::harness::Reply;
 use crate::tally::Count;
+use crate::{evictions, rollouts};
 
 type Operation = fn(&Group<'_>, &mut Rng);
 
 /// Each with its weight.
-const OPERATIONS: [(u32, Operation); 10] = [
+const OPERATIONS: [(u32, Operation); 11] = [
     (8, scale),
     (2, scale_down_and_straight_back),
     (2, scale_every_zone_at_once),
@@ -23,6 +23,7 @@ const OPERATIONS: [(u32, Operation); 10] = [
     (1, disturb_a_pod_between_requests),
     (3, evictions::evict_from_every_zone_at_once),
     (3, evictions::evict_while_another_zone_scales_down),
+    (2, rollouts::roll_out_amid_scaling_and_evictions),
 ];
 
 pub fn pick(rng: &mut Rng) -> Operation {
@@ -36,7 +37,7 @@ fn another_count(zone: &Zone<'_>, rng: &mut Rng) -> i64 {
     if count < rng.i64(1..=4) { rng.i64(4..=MOST_REPLICAS) } else { (count - rng.i64(1..=3)).max(0) }
 }
 
-fn scale(group: &Group<'_>, rng: &mut Rng) {
+pub fn scale(group: &Group<'_>, rng: &mut Rng) {
     let zone = group.any_zone(rng);
     zone.scale(another_count(zone, rng), Client::random(rng));
 }

@@ -14,6 +14,7 @@ pub enum Count {
     Evictions,
     Evicted,
     EvictionsDenied,
+    Rollouts,
     Kills,
     LeaderKills,
     PodFaults,
@@ -24,7 +25,7 @@ pub enum Count {
 
 /// Each count's line, and the least that it may be for every 100 operations. Refusing everything would keep the
 /// promises too, and so would a run in which nothing goes wrong.
-const LINES: [(Count, &str, u64); 15] = [
+const LINES: [(Count, &str, u64); 16] = [
     (Count::Operations, "scale operations", 100),
     (Count::Succeeded, "  succeeded", 30),
     (Count::ScaleDowns, "scale-downs among them", 30),
@@ -34,6 +35,7 @@ const LINES: [(Count, &str, u64); 15] = [
     (Count::Evictions, "evictions of ready pods", 10),
     (Count::Evicted, "  allowed", 2),
     (Count::EvictionsDenied, "  refused with 429", 2),
+    (Count::Rollouts, "rollouts that finished", 2),
     (Count::Kills, "replicas killed", 0),
     (Count::LeaderKills, "  while leading", 0),
     (Count::PodFaults, "faults given to pods", 5),

@@ -89,7 +89,13 @@ impl Drop for Demo {
 #[test]
 fn the_demo_plays_to_its_end_and_cleans_up() {
     let demo = Demo::start(&[]);
-    for phrase in ["ingester-zone-a scaled", "ingester-zone-a-1: DELETE", "no-downscale=true", "is stopped"] {
+    for phrase in [
+        "ingester-zone-a scaled",
+        "ingester-zone-a-1: DELETE",
+        "no-downscale=true",
+        "zone-c-2 is ready again",
+        "is stopped",
+    ] {
         demo.wait_for_output(phrase);
     }
     demo.assert_ends_cleanly();
