@@ -73,5 +73,10 @@ jobs:
           helm push dist/*.tgz "oci://${IMAGE%/*}/charts"
       - name: Publish the release
         run: |
-          (cd dist && sha256sum stepdown-* >SHA256SUMS)
+          for arch in amd64 arm64; do
+            install -D "dist/stepdown-$arch" "plugin/$arch/stepdown"
+            ln -s stepdown "plugin/$arch/kubectl-stepdown"
+            tar -czf "dist/kubectl-stepdown-$arch.tar.gz" -C "plugin/$arch" stepdown kubectl-stepdown
+          done
+          (cd dist && sha256sum stepdown-* kubectl-stepdown-* >SHA256SUMS)
           gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes dist/*

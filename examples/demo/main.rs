@@ -5,6 +5,7 @@
 #[path = "../../tests/harness/mod.rs"]
 mod harness;
 
+mod commands;
 mod dev;
 mod stage;
 mod supervisor;

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use crate::commands::stepdown;
 use crate::harness::{Change, Fixture, Outcome, Reply, Setup, wait_until};
 use crate::stage;
 
@@ -17,6 +18,7 @@ pub fn run(setup: Setup) {
     kubectl(&fixture, "get statefulsets -L grafana.com/prepare-downscale,grafana.com/no-downscale").succeeds();
 
     say("1. A scale-down waits for the departing pod, which here needs three seconds.");
+    stepdown(&fixture, "plan sts/ingester-zone-a --replicas 2", 0, "POST http://ingester-zone-a-2.");
     fixture.pod("ingester-zone-a-2").on_post(Reply::ok().after(Duration::from_secs(3)));
     kubectl(&fixture, "scale statefulset ingester-zone-a --replicas=2").succeeds();
     fixture.settle(SET);
@@ -29,6 +31,8 @@ pub fn run(setup: Setup) {
 
     say("3. A second zone has to wait its turn. Its pods are not called.");
     kubectl(&fixture, "scale statefulset ingester-zone-b --replicas=2").fails_with("was downscaled at");
+    stepdown(&fixture, "plan sts/ingester-zone-b --replicas 2", 1, "Not before");
+    stepdown(&fixture, "status ingester --wait --timeout 30s", 0, "no other zone may");
     assert!(fixture.pods_of("ingester-zone-b").calls().is_empty());
 
     say("4. The no-downscale label forbids shrinking altogether.");

@@ -21,6 +21,10 @@ struct Line {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Say whether a scale-down or an eviction would be allowed now, and why
+    Plan(super::plan::Plan),
+    /// Show each group's zones and pods, and what it is waiting for
+    Status(super::status::Status),
     /// Print the script that completes these commands in a shell
     Completion { shell: clap_complete::Shell },
 }
@@ -28,6 +32,8 @@ enum Command {
 impl Command {
     async fn run(self) -> Result<ExitCode, Failure> {
         match self {
+            Self::Plan(plan) => plan.run().await,
+            Self::Status(status) => status.run().await,
             Self::Completion { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Line::command(), "stepdown", &mut script);

@@ -49,6 +49,11 @@ pub fn parse(args: impl IntoIterator<Item = OsString>) -> Result<Config, ExitCod
     })
 }
 
+/// Reads another process's command line. The error is one line.
+pub(super) fn parse_quietly(args: impl IntoIterator<Item = OsString>) -> Result<Config, String> {
+    read(args).map_err(|stop| stop.to_string().lines().next().unwrap_or_default().trim_start_matches("error: ").into())
+}
+
 /// Why a command line does not lead to serving.
 #[derive(Debug, thiserror::Error)]
 enum Stop {

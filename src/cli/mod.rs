@@ -6,13 +6,15 @@ mod cluster_check;
 mod commands;
 mod config;
 mod flags;
-#[allow(dead_code)]
 mod kubectl;
+mod layout;
 mod namespaces;
-#[allow(dead_code)]
+mod observe;
 mod output;
 mod permissions;
+mod plan;
 mod serve;
+mod status;
 mod traces;
 
 use std::{ffi::OsString, process::ExitCode, sync::Arc};

@@ -20,9 +20,12 @@ use super::{
     discovery,
     feed::{Feed, Health},
     objects::Object,
-    paths::with_query,
+    paths::{Resource, with_query},
 };
-use crate::{model::update::Update, process::Process};
+use crate::{
+    model::{scope::Scope, update::Update},
+    process::Process,
+};
 
 const WATCH_LENGTH: Duration = Duration::from_secs(30);
 const STALLED_AFTER: Duration = Duration::from_secs(36);
@@ -88,6 +91,13 @@ pub fn start<W: Object + DeserializeOwned + Send + 'static, T: Send + 'static>(
     };
     process.spawn(watch.run());
     feed
+}
+
+/// Tries once, and cheaply, what a watch would try for ever.
+pub async fn probe(client: &Client, resource: Resource, scope: &Scope) -> Result<(), Error> {
+    let path = Feed::new(resource, scope).named("stepdown-probe").path();
+    client.list(&path, |_: serde::de::IgnoredAny| ()).await?;
+    client.stream(&format!("{path}&watch=true")).await.map(drop)
 }
 
 impl<W: Object + DeserializeOwned, T> Watch<W, T> {

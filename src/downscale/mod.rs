@@ -22,7 +22,7 @@ use std::{
 };
 
 use self::report::{Reporter, Subject};
-pub use self::request::Change;
+pub use self::request::{Change, DRY_RUN};
 use crate::{
     cluster::{
         api::Api,

@@ -26,6 +26,9 @@ use crate::{
 /// The API server cuts warnings short once they total 4,096 characters.
 const URLS_SPELT_OUT: usize = 10;
 
+/// Starts the warning that says which calls a dry run left out.
+pub const DRY_RUN: &str = "dry run:";
+
 /// A change that takes pods away from a stored set.
 #[derive(Clone, Debug)]
 pub struct Change {
@@ -193,8 +196,8 @@ impl Downscaler {
         )?;
         let urls = ask.departure.pods.values().map(|pod| terms.endpoint.url(pod, self.domain(&set.namespace)));
         let calls = match first_few_of(urls, URLS_SPELT_OUT, ", ") {
-            urls if urls.is_empty() => "dry run: no pod would be called".to_owned(),
-            urls => format!("dry run: would POST to {urls}"),
+            urls if urls.is_empty() => format!("{DRY_RUN} no pod would be called"),
+            urls => format!("{DRY_RUN} would POST to {urls}"),
         };
         Ok([calls].into_iter().chain(skip_warning(&set.key, ask.departure.stranded.into_iter().collect())).collect())
     }

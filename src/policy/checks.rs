@@ -78,7 +78,12 @@ pub fn last_downscale(set: &Workload, tracked: &Tracked, ledger: &Ledger) -> Res
 }
 
 /// The wait is the one that the *other* set asks for: it knows how long its data takes to settle.
-fn spaced(Peer { set: peer, zone, .. }: &Peer, tracked: &Tracked, ledger: &Ledger, now: &Now) -> Result<(), Refusal> {
+pub fn spaced(
+    Peer { set: peer, zone, .. }: &Peer,
+    tracked: &Tracked,
+    ledger: &Ledger,
+    now: &Now,
+) -> Result<(), Refusal> {
     let set = || peer.key.name.clone();
     let invalid = |problem: Invalid| Refusal::PeerSetting { set: set(), problem };
     let Some(at) = last_downscale(peer, tracked, ledger).map_err(invalid)? else { return Ok(()) };

@@ -9,6 +9,7 @@ mod harness;
 
 mod addressing;
 mod certificates;
+mod commands;
 mod cost;
 mod drains;
 mod dry_run;

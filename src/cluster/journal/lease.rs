@@ -94,3 +94,12 @@ pub async fn keep_in_leases(journals: &Arc<Journals>, client: &Client, scopes: &
     };
     futures::future::join_all(scopes.iter().map(start)).await;
 }
+
+/// Follows the Leases without ever writing one. A namespace that has none gets an empty journal that is not durable.
+pub fn mirror_leases(journals: &Arc<Journals>, client: &Client, scope: &Scope) -> Arc<Feed> {
+    journals.keep_in_memory();
+    let (into, feed) = (journals.clone(), Feed::new(LEASES, scope).named(NAME).optional("seeing the ledger"));
+    watch::start(&journals.process, client, feed, Lease::into_stored, move |namespace, update| {
+        into.mirror(namespace, update.into_single());
+    })
+}

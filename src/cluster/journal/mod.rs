@@ -1,12 +1,14 @@
 //! Each namespace's ledger as this process holds it: a copy to read, and one writer that changes it.
 
 pub mod lease;
+mod mirror;
 mod store;
 mod writer;
 
 use std::{
     collections::BTreeMap,
     sync::{Arc, Mutex, MutexGuard, OnceLock},
+    time::Duration,
 };
 
 use tokio::sync::{mpsc, oneshot};
@@ -48,6 +50,12 @@ pub struct View {
 }
 
 impl View {
+    /// Marks that are not `known` are first seen now.
+    fn of(ledger: Ledger, known: &Sightings, uptime: Duration) -> Self {
+        let sightings = ledger.marks().map(|mark| (mark, known.get(&mark).copied().unwrap_or(uptime))).collect();
+        Self { ledger: Arc::new(ledger), unreadable: None, sightings: Arc::new(sightings), retired: false }
+    }
+
     pub fn now(&self, process: &Process) -> Now {
         Now {
             mark: self.ledger.next_mark(),

@@ -170,9 +170,7 @@ impl Writer {
     }
 
     fn adopt(&mut self, revision: Revision, ledger: Ledger) {
-        let (known, uptime) = (&self.view.sightings, self.process.uptime());
-        let sightings = ledger.marks().map(|mark| (mark, known.get(&mark).copied().unwrap_or(uptime))).collect();
-        self.view = View { ledger: Arc::new(ledger), unreadable: None, sightings: Arc::new(sightings), retired: false };
+        self.view = View::of(ledger, &self.view.sightings, self.process.uptime());
         self.revision = Some(revision);
         self.publish();
     }
