@@ -52,7 +52,7 @@ pub fn own_terms(set: &Workload) -> Result<Terms, Refusal> {
 /// Whether the rest of the set's group lets it shrink now.
 pub fn group(set: &Workload, peers: &[Peer], tracked: &Tracked, ledger: &Ledger, now: &Now) -> Result<(), Refusal> {
     ledger_is_whole(ledger, now)?;
-    peers.iter().try_for_each(|peer| spaced(peer, tracked, ledger, now))?;
+    peers.iter().try_for_each(|peer| spaced(&peer.set, peer.zone.as_deref(), tracked, ledger, now))?;
     if let Some(holder) = set.settings.group().and_then(|group| ledger.holder_of(group, &set.key)) {
         let zone = peers.iter().find(|peer| peer.set.key == *holder).and_then(|peer| peer.zone.clone());
         return Err(Refusal::GroupBusy { set: holder.name.clone(), zone: InZone(zone) });
@@ -79,7 +79,8 @@ pub fn last_downscale(set: &Workload, tracked: &Tracked, ledger: &Ledger) -> Res
 
 /// The wait is the one that the *other* set asks for: it knows how long its data takes to settle.
 pub fn spaced(
-    Peer { set: peer, zone, .. }: &Peer,
+    peer: &Workload,
+    zone: Option<&str>,
     tracked: &Tracked,
     ledger: &Ledger,
     now: &Now,
@@ -92,7 +93,7 @@ pub fn spaced(
     if left.is_zero() {
         Ok(())
     } else {
-        Err(Refusal::TooSoon { set: set(), zone: InZone(zone.clone()), at, wait, left })
+        Err(Refusal::TooSoon { set: set(), zone: InZone(zone.map(str::to_owned)), at, wait, left })
     }
 }
 

@@ -94,7 +94,7 @@ async fn list_leavers(downscaler: &Downscaler, Change { set, shape, .. }: &Chang
 async fn longest_spacing(observer: &Observer, set: &Workload) -> Result<Duration, Failure> {
     let (tracked, view) = (observer.tracked(&set.namespace).await?, observer.ledger(&set.namespace));
     let (peers, now) = (observer.cache.peers(set), view.now(&observer.process));
-    let waits = peers.iter().filter_map(|peer| match checks::spaced(peer, &tracked, &view.ledger, &now) {
+    let waits = peers.iter().filter_map(|peer| match checks::spaced(&peer.set, None, &tracked, &view.ledger, &now) {
         Err(Refusal::TooSoon { left, .. }) => Some(left),
         _ => None,
     });

@@ -10,7 +10,7 @@ use crate::{
     },
     model::{
         following::{self, Source},
-        index::{Coverage, Index, Peer},
+        index::{Coverage, Index},
         ledger::{self, Ledger},
         names::first_few,
         ordinals::Ordinal,
@@ -173,9 +173,8 @@ impl Survey<'_> {
         })
     }
 
-    fn spacing(&self, set: &Arc<Workload>) -> Option<Wait> {
-        let peer = Peer { set: set.clone(), ready_pods: 0, zone: None };
-        match checks::spaced(&peer, self.tracked, self.view.ledger, self.view.now).err()? {
+    fn spacing(&self, set: &Workload) -> Option<Wait> {
+        match checks::spaced(set, None, self.tracked, self.view.ledger, self.view.now).err()? {
             Refusal::TooSoon { left, .. } => {
                 Some(wait(set, WaitKind::Spacing, "has shrunk, so no other zone may", Some(left)))
             }
