@@ -81,8 +81,8 @@ impl Observer {
     /// What the server knows of scale-downs and we do not, if anything.
     pub async fn blind_spot(&self, namespace: &str) -> Option<String> {
         let (journal, config) = (self.journals.of(namespace).ok()?, &self.server(namespace).config);
-        let hidden = [LEASES, Resource::of(Kind::AdvancedStatefulSet)].into_iter();
-        if let Some(why) = hidden.filter_map(|resource| self.forbidden(namespace, resource)).next() {
+        let mut hidden = [LEASES, Resource::of(Kind::AdvancedStatefulSet)].into_iter();
+        if let Some(why) = hidden.find_map(|resource| self.forbidden(namespace, resource)) {
             return Some(why);
         }
         if journal.durable {
