@@ -39,8 +39,11 @@ smoke: tools ## Send captured AdmissionReviews to the running server with curl
 capture-reviews: tools ## Capture the smoke test's reviews from the API server again
 	CAPTURE_REVIEWS=1 $(CARGO) test --locked --test smoke capture::
 
-bench: tools ## Measure CPU per review and idle memory, on a release build
-	$(CARGO) bench --locked --bench admission
+# The server is built by itself, so that it has none of the features that the dev-dependencies turn on.
+bench: tools ## Measure a release build, or BINARY; beside rollout-operator if PEER names it; ONLY picks parts
+	$(if $(BINARY),,$(CARGO) build --locked --release --bin stepdown)
+	BINARY="$(or $(BINARY),$(or $(CARGO_TARGET_DIR),target)/release/stepdown)" PEER="$(PEER)" \
+		$(CARGO) bench --locked --profile dev --bench admission -- $(ONLY)
 
 lint: ## Check formatting, clippy, the shell scripts, the chart and the workflows
 	@scripts/get-tools helm actionlint

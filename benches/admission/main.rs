@@ -1,53 +1,91 @@
-//! `make bench`: the server's CPU time for each review, and its memory, behind a real API server.
+//! `make bench`: stepdown's costs behind a real API server, beside rollout-operator's if `PEER` names its binary.
 //!
-//! CPU time is the kernel's count for the server's process, so the load generator and the control plane are not in it.
+//! docs/performance.md has the method and the figures. The servers get the last core, and everything else the others.
 
-#![allow(clippy::expect_used, reason = "a benchmark that cannot measure must stop")]
+#![allow(clippy::expect_used, clippy::panic, reason = "a benchmark that cannot measure must stop")]
 
 #[path = "../../tests/harness/mod.rs"]
 mod harness;
 
+mod compare;
+mod connection;
+mod disruptions;
+mod feed;
+mod growth;
+mod reviews;
 mod server;
-mod workloads;
+mod table;
 
-use harness::{Cluster, Network, Setup};
-use server::Server;
-use workloads::Workload;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::time::Instant;
 
-const ROUNDS: usize = 7;
-/// Enough for the kernel's 10 ms accounting tick to be under 3% of a round.
-const REVIEWS_PER_ROUND: u32 = 20_000;
-/// One at a time, the server sleeps and wakes for every review. With several connections it need not.
-const CONNECTIONS: [u32; 2] = [1, 8];
+use harness::{Cluster, Network};
+use server::Program;
+
+const ROUNDS: usize = 5;
+
+type Part = (&'static str, fn(&Bench));
+const PARTS: [Part; 6] = [
+    ("start", compare::start),
+    ("reviews", compare::reviews),
+    ("scale", compare::scale),
+    ("ledger", disruptions::ledger),
+    ("rollout", disruptions::rollout),
+    ("growth", growth::run),
+];
+
+struct Bench {
+    cluster: Arc<Cluster>,
+    stepdown: Program,
+    peer: Option<Program>,
+}
 
 fn main() {
-    // `cargo test --all-targets` runs benchmarks too, unoptimised and without this argument.
-    if !std::env::args().any(|argument| argument == "--bench") {
+    let (flags, only): (Vec<_>, Vec<_>) = std::env::args().skip(1).partition(|argument| argument.starts_with('-'));
+    // `cargo test --all-targets` runs benchmarks too, without this argument.
+    if !flags.iter().any(|flag| flag == "--bench") {
         println!("The benchmark runs only under `make bench`.");
         return;
     }
-    let cluster = Cluster::start(Network::Loopback);
-    let fixture = Setup::new(&cluster, env!("CARGO_BIN_EXE_stepdown")).flag("-log.level=info").start();
-    let workloads = workloads::all(&fixture);
+    let names = PARTS.map(|(name, _)| name);
+    assert!(only.iter().all(|name| names.contains(&name.as_str())), "the parts are {names:?}, not {only:?}");
 
-    let mut replica = fixture.replica(0);
-    let stepdown = Server::new("stepdown", replica.process.id(), replica.address("https"), &fixture.ca_file());
-    report(&stepdown, &workloads);
+    let (binary, peer) = (binary_in("BINARY").expect("BINARY must name stepdown's binary"), binary_in("PEER"));
+    let core = leave_one_core();
+    let bench = Bench {
+        cluster: Cluster::start(Network::Sealed),
+        stepdown: Program { binary, core, is_peer: false },
+        peer: peer.map(|binary| Program { binary, core, is_peer: true }),
+    };
+    bench.cluster.install_budgets();
+    println!("Each figure is a median, with the least and the most in brackets.");
+    for (name, part) in PARTS.into_iter().filter(|(name, _)| only.is_empty() || only.iter().any(|it| it == name)) {
+        println!("\n## {name}\n");
+        let started = Instant::now();
+        part(&bench);
+        println!("\nThis part took {:.0?}.", started.elapsed());
+    }
 }
 
-fn report(server: &Server, workloads: &[Workload]) {
-    println!("{}: {:.1} MiB resident when idle\n", server.name, server.resident_mib());
-    println!("CPU per review, over HTTP/1.1 and TLS with keep-alive; {ROUNDS} rounds of {REVIEWS_PER_ROUND}\n");
-    println!("| Review | Bytes | Connections | Median µs | Least | Most |\n|---|--:|--:|--:|--:|--:|");
-    for workload in workloads {
-        for connections in CONNECTIONS {
-            // A warm-up, which is not counted.
-            server.cpu_per_review(workload, connections, REVIEWS_PER_ROUND / 10);
-            let mut rounds = [(); ROUNDS].map(|()| server.cpu_per_review(workload, connections, REVIEWS_PER_ROUND));
-            rounds.sort();
-            let [median, least, most] = [ROUNDS / 2, 0, ROUNDS - 1].map(|rank| rounds[rank].as_micros());
-            println!("| {} | {} | {connections} | {median} | {least} | {most} |", workload.name, workload.body.len());
-        }
-    }
-    println!("\n{}: {:.1} MiB resident after the load", server.name, server.resident_mib());
+fn binary_in(variable: &str) -> Option<PathBuf> {
+    let path = PathBuf::from(std::env::var_os(variable).filter(|path| !path.is_empty())?);
+    Some(path.canonicalize().unwrap_or_else(|error| panic!("{variable}={}: {error}", path.display())))
+}
+
+/// Moves this process, and so the control plane that it starts, off the last core that it may use. Returns that core.
+fn leave_one_core() -> u32 {
+    let allowed = server::status_field(std::process::id(), "Cpus_allowed_list");
+    let expand = |range: &str| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        first.parse::<u32>().expect("a core")..=last.parse().expect("a core")
+    };
+    let cores: Vec<_> = allowed.split(',').flat_map(expand).collect();
+    let (last, others) = cores.split_last().filter(|(_, others)| !others.is_empty()).expect("two cores or more");
+    let others = others.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
+    let mut taskset = Command::new("taskset");
+    taskset.args(["--all-tasks", "--cpu-list", "--pid", &others, &std::process::id().to_string()]);
+    assert!(taskset.stdout(Stdio::null()).status().expect("run taskset, of util-linux").success());
+    *last
 }

@@ -1,92 +1,168 @@
-//! Loads and measures any webhook server that runs on this machine.
+//! Starts, loads and measures a server: stepdown or its peer.
 
 use std::fs;
-use std::net::SocketAddr;
-use std::path::Path;
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, SocketAddr, TcpStream};
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::{AtomicU16, Ordering};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
-use bytes::Bytes;
-use futures::future::join_all;
-use http_body_util::{BodyExt, Full};
-use hyper::client::conn::http1::{self, SendRequest};
-use hyper_util::rt::TokioIo;
-use rustls::pki_types::{CertificateDer, pem::PemObject};
-use rustls::{ClientConfig, RootCertStore};
-use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
+use crate::connection::Connection;
+use crate::harness::{Cluster, Fixture, Launch, Process, Registration, Setup, eventually, wait_until};
+use crate::reviews::Review;
+use crate::table::spread;
 
-use crate::workloads::Workload;
+const ROUND: Duration = Duration::from_millis(500);
+/// A slow server's round lasts until it has answered this many reviews.
+const LEAST_REVIEWS: u32 = 8;
+const LONGEST_START: Duration = Duration::from_mins(1);
 
-/// The unit of the times in `/proc`, which Linux fixes at a hundredth of a second.
-const TICK: Duration = Duration::from_millis(10);
+pub struct Program {
+    pub binary: PathBuf,
+    pub core: u32,
+    pub is_peer: bool,
+}
 
+impl Program {
+    /// A namespace for it, with the registrations that rollout-operator's users have, and no server yet.
+    pub fn install(&self, cluster: &Arc<Cluster>) -> Fixture {
+        let setup = Setup::new(cluster, &self.binary).replicas(0).registration(Registration::RolloutOperator);
+        let setup = setup.flag("-log.level=info").flag("-kubernetes.client-qps=0");
+        if self.is_peer { setup.grant("", &["pods"], &["patch"]) } else { setup }.start()
+    }
+
+    /// Starts it behind the fixture's webhooks.
+    pub fn serve(&self, fixture: &Fixture) -> Server {
+        let server = self.start(fixture.launch());
+        fixture.route_to_address(server.address);
+        server
+    }
+
+    /// Returns as soon as `/ready` says so.
+    pub fn start(&self, launch: Launch) -> Server {
+        // The sealed network is ours alone, and the harness takes its ports from higher up.
+        static NEXT_PORT: AtomicU16 = AtomicU16::new(10_000);
+        let [http, https] = [(); 2].map(|()| NEXT_PORT.fetch_add(1, Ordering::Relaxed));
+        let launch = launch.flag(&format!("-server.port={http}")).flag(&format!("-server-tls.port={https}"));
+        let mut launch = launch.without("-server.address");
+        let pinned = ["--cpu-list".to_owned(), self.core.to_string(), self.binary.display().to_string()];
+        launch.flags.splice(..0, pinned);
+        launch.binary = "taskset".into();
+
+        let started = Instant::now();
+        let mut process = launch.spawn().process;
+        while is_ready(http) != Some(true) {
+            assert!(process.exited().is_none() && started.elapsed() < LONGEST_START, "{}", process.output());
+            sleep(Duration::from_millis(1));
+        }
+        Server {
+            start_to_ready: started.elapsed(),
+            name: if self.is_peer { "rollout-operator" } else { "stepdown" },
+            process,
+            address: (Ipv4Addr::LOCALHOST, https).into(),
+            ca_file: launch.home.join("ca.crt"),
+        }
+    }
+}
+
+fn is_ready(port: u16) -> Option<bool> {
+    let (mut stream, mut status) = (TcpStream::connect((Ipv4Addr::LOCALHOST, port)).ok()?, [0; 12]);
+    stream.set_read_timeout(Some(LONGEST_START)).ok()?;
+    stream.write_all(b"GET /ready HTTP/1.0\r\nHost: localhost\r\n\r\n").ok()?;
+    stream.read_exact(&mut status).ok()?;
+    Some(status.ends_with(b"200"))
+}
+
+/// Dropping it kills the process.
 pub struct Server {
     pub name: &'static str,
-    pid: u32,
+    pub start_to_ready: Duration,
+    process: Process,
     address: SocketAddr,
-    tls: TlsConnector,
+    ca_file: PathBuf,
+}
+
+/// Of one review, in microseconds.
+pub struct Cost {
+    pub cpu: f64,
+    /// The median time from sending to the whole answer. It means little with several connections.
+    pub latency: f64,
 }
 
 impl Server {
-    pub fn new(name: &'static str, pid: u32, address: SocketAddr, ca_file: &Path) -> Self {
-        let mut roots = RootCertStore::empty();
-        roots.add(CertificateDer::from_pem_file(ca_file).expect("read the CA")).expect("a usable CA");
-        #[expect(deprecated, reason = "ring is the one provider that this project builds")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let tls = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-        let tls = Arc::new(tls.expect("TLS versions").with_root_certificates(roots).with_no_client_auth()).into();
-        Self { name, pid, address, tls }
+    pub fn connect(&self, count: usize) -> Vec<Connection> {
+        Connection::open(self.address, &self.ca_file, count)
+    }
+
+    /// Waits until its caches have what this review needs.
+    pub fn wait_for_verdict(&self, review: &Review) {
+        let connection = &mut self.connect(1)[0];
+        eventually("the expected verdict", || {
+            connection.send(&review.request);
+            review.check(&connection.receive())
+        });
+    }
+
+    /// Waits until it uses under 1% of its core.
+    pub fn wait_until_idle(&self) {
+        wait_until("the server to be idle", || {
+            let before = self.cpu();
+            sleep(ROUND);
+            self.cpu().saturating_sub(before) < ROUND / 100
+        });
+    }
+
+    /// One round of this review, sent on each connection and then read from each. Every verdict is checked.
+    pub fn load(&self, review: &Review, connections: usize) -> Cost {
+        let mut connections = self.connect(connections);
+        let (mut count, mut latencies, mut checked) = (0, Vec::new(), None);
+        let (before, started) = (self.cpu(), Instant::now());
+        while count < LEAST_REVIEWS || started.elapsed() < ROUND {
+            let sent = Instant::now();
+            for connection in &mut connections {
+                connection.send(&review.request);
+            }
+            for connection in &mut connections {
+                let reply = connection.receive();
+                latencies.push(sent.elapsed().as_secs_f64() * 1e6);
+                // The same bytes are the same verdict.
+                if checked.as_ref() != Some(&reply) {
+                    review.check(&reply).unwrap_or_else(|wrong| panic!("{}: {wrong}", self.name));
+                    checked = Some(reply);
+                }
+                count += 1;
+            }
+        }
+        let cpu = self.cpu().saturating_sub(before).as_secs_f64() * 1e6 / f64::from(count);
+        Cost { cpu, latency: spread(&mut latencies)[0] }
     }
 
     pub fn resident_mib(&self) -> f64 {
-        let status = self.proc("status");
-        let kib = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
-        kib.expect("VmRSS").trim().parse::<f64>().expect("a size") / 1024.0
+        self.mib("VmRSS")
     }
 
-    /// Sends about this many reviews, checking every verdict. Handshakes are not counted.
-    #[tokio::main(flavor = "current_thread")]
-    pub async fn cpu_per_review(&self, workload: &Workload, connections: u32, reviews: u32) -> Duration {
-        let mut open = join_all((0..connections).map(|_| self.connect())).await;
-        let each = reviews / connections;
-        let before = self.cpu();
-        join_all(open.iter_mut().map(|connection| send(connection, workload, each))).await;
-        self.cpu().saturating_sub(before) / (each * connections)
+    pub fn peak_mib(&self) -> f64 {
+        self.mib("VmHWM")
     }
 
-    /// User and system time, of all threads.
-    fn cpu(&self) -> Duration {
-        let stat = self.proc("stat");
-        // The name before this bracket may hold spaces. utime and stime are the 12th and 13th fields after it.
-        let (_, fields) = stat.rsplit_once(") ").expect("a process name");
-        TICK * fields.split(' ').skip(11).take(2).map(|ticks| ticks.parse::<u32>().expect("a time")).sum()
+    fn mib(&self, field: &str) -> f64 {
+        status_field(self.process.id(), field).trim_end_matches(" kB").parse::<f64>().expect("a size") / 1024.0
     }
 
-    fn proc(&self, file: &str) -> String {
-        fs::read_to_string(format!("/proc/{}/{file}", self.pid)).expect("the server must be running")
-    }
-
-    async fn connect(&self) -> SendRequest<Full<Bytes>> {
-        let tcp = TcpStream::connect(self.address).await.expect("connect");
-        tcp.set_nodelay(true).expect("set TCP_NODELAY");
-        let tls = self.tls.connect(self.address.ip().into(), tcp).await.expect("a TLS handshake");
-        let (sender, connection) = http1::handshake(TokioIo::new(tls)).await.expect("start HTTP");
-        tokio::spawn(connection);
-        sender
+    /// The scheduler's count of user and system time, over all threads.
+    pub fn cpu(&self) -> Duration {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.process.id())).expect("the server must be running");
+        let counts = threads.flatten().filter_map(|thread| fs::read_to_string(thread.path().join("schedstat")).ok());
+        let nanoseconds = counts.filter_map(|counts| counts.split(' ').next()?.parse::<u64>().ok()).sum();
+        assert_ne!(nanoseconds, 0, "this kernel does not count a thread's time in schedstat");
+        Duration::from_nanos(nanoseconds)
     }
 }
 
-async fn send(connection: &mut SendRequest<Full<Bytes>>, workload: &Workload, count: u32) {
-    for _ in 0..count {
-        let request = http::Request::post(format!("/admission/{}?timeout=10s", workload.route))
-            .header("host", "localhost")
-            .header("content-type", "application/json")
-            .body(Full::new(workload.body.clone()));
-        connection.ready().await.expect("a connection that is kept alive");
-        let response = connection.send_request(request.expect("a valid request")).await.expect("a response");
-        assert_eq!(response.status(), 200);
-        let body = response.collect().await.expect("a whole body").to_bytes();
-        workload.check(&serde_json::from_slice(&body).expect("a JSON reply"));
-    }
+pub fn status_field(process: u32, name: &str) -> String {
+    let status = fs::read_to_string(format!("/proc/{process}/status")).expect("a running process");
+    let value = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+    value.unwrap_or_else(|| panic!("process {process} has no {name}")).trim().to_owned()
 }

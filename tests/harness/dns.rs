@@ -8,7 +8,7 @@ use http::Method;
 use serde_json::Value;
 use tokio::net::UdpSocket;
 
-use super::{Api, Fixture, Network, RUNTIME, items, lock, text};
+use super::{Api, Fixture, Network, RUNTIME, items, lock, text, wait_for};
 
 const ADDRESS: &str = "10.244.0.53:53";
 const HEADER: usize = 12;
@@ -16,19 +16,39 @@ const A: u16 = 1;
 const AAAA: u16 = 28;
 const NO_SUCH_NAME: u8 = 3;
 
-/// Each namespace's cluster.
-type Zones = Arc<Mutex<HashMap<String, Api>>>;
+/// By namespace.
+type Zones = Arc<Mutex<HashMap<String, Source>>>;
+/// The addresses of a Service's ready pods, by host name.
+type Hosts = HashMap<String, Vec<IpAddr>>;
+
+#[derive(Clone)]
+enum Source {
+    Live(Api),
+    Remembered(String, Arc<Hosts>),
+}
 
 impl Fixture {
     /// Makes `<pod>.<service>.<namespace>.svc.cluster.local` resolve for this namespace.
     pub fn serve_dns(&self) {
+        self.serve_dns_from(Source::Live(self.api().clone()));
+    }
+
+    /// Waits until the Service has this many ready pods, and from then on answers for those without an API call, as
+    /// quickly as a real name server.
+    pub fn serve_dns_from_memory(&self, service: &str, pods: usize) {
+        let read = || RUNTIME.block_on(hosts(self.api(), self.namespace(), service));
+        let hosts = wait_for("the Service's endpoints", || read().filter(|hosts| hosts.len() == pods));
+        self.serve_dns_from(Source::Remembered(service.to_owned(), hosts.into()));
+    }
+
+    fn serve_dns_from(&self, source: Source) {
         static ZONES: LazyLock<Zones> = LazyLock::new(|| {
             Network::Sealed.verify();
             let (socket, zones) = (RUNTIME.block_on(UdpSocket::bind(ADDRESS)), Zones::default());
             RUNTIME.spawn(serve(socket.expect("bind the name server"), zones.clone()));
             zones
         });
-        lock(&ZONES).insert(self.namespace().to_owned(), self.api().clone());
+        lock(&ZONES).insert(self.namespace().to_owned(), source);
     }
 }
 
@@ -75,11 +95,22 @@ async fn answer(query: &[u8], zones: &Zones) -> Option<Vec<u8>> {
 
 async fn look_up(labels: &[&str], zones: &Zones) -> Option<Vec<IpAddr>> {
     let [host, service, namespace, "svc", "cluster", "local"] = *labels else { return None };
-    let api = lock(zones).get(namespace)?.clone();
+    let source = lock(zones).get(namespace)?.clone();
+    match source {
+        Source::Live(api) => hosts(&api, namespace, service).await?.remove(host),
+        Source::Remembered(known, hosts) => hosts.get(host).filter(|_| known == service).cloned(),
+    }
+}
+
+async fn hosts(api: &Api, namespace: &str, service: &str) -> Option<Hosts> {
     let selector = format!("labelSelector=kubernetes.io/service-name%3D{service}");
     let path = format!("/apis/discovery.k8s.io/v1/namespaces/{namespace}/endpointslices?{selector}");
     let slices = api.send(Method::GET, &path, &Value::Null).await.ok()?.body;
     let endpoints = items(&slices, "/items").iter().flat_map(|slice| items(slice, "/endpoints"));
-    let named = endpoints.filter(|endpoint| endpoint["hostname"] == host && endpoint["conditions"]["ready"] != false);
-    named.map(|endpoint| text(endpoint, "/addresses/0").parse().ok()).collect()
+    let mut hosts = Hosts::new();
+    for endpoint in endpoints.filter(|endpoint| endpoint["conditions"]["ready"] != false) {
+        let address = text(endpoint, "/addresses/0").parse().ok()?;
+        hosts.entry(text(endpoint, "/hostname").to_owned()).or_default().push(address);
+    }
+    Some(hosts)
 }

@@ -80,6 +80,11 @@ impl Fixture {
         self.put_in_service(&mut self.replica(index));
     }
 
+    /// Also sends the API server's new connections to a server that the caller runs.
+    pub fn route_to_address(&self, address: std::net::SocketAddr) {
+        self.balancer.add(address);
+    }
+
     /// How the replicas were started, for starting one that is not behind the webhooks' address.
     pub fn launch(&self) -> Launch {
         self.launch.clone()
