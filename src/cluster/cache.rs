@@ -49,7 +49,12 @@ impl Cache {
                 let convert = move |set: objects::Workload| set.into_model(kind);
                 feeds.push(self.watch(client, feed, convert, move |index, update| index.update_sets(kind, update)));
             }
-            feeds.push(self.watch(client, Feed::new(PODS, scope), objects::Pod::into_model, Index::update_pods));
+            let cache = self.clone();
+            let convert = move |pod: objects::Pod| {
+                let (namespace, pod) = (pod.namespace().to_owned(), pod.into_model());
+                cache.read(&namespace, |index| index.share(pod))
+            };
+            feeds.push(self.watch(client, Feed::new(PODS, scope), convert, Index::update_pods));
             if with_budgets {
                 let feed = Feed::new(BUDGETS, scope).optional("eviction budgets");
                 feeds.push(self.watch(client, feed, objects::Budget::into_model, Index::update_budgets));

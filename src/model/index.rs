@@ -82,6 +82,8 @@ pub struct Index {
     counts: BTreeMap<String, Counts>,
     slices: BTreeMap<String, Slice>,
     pub budgets: BTreeMap<String, Coverage>,
+    /// The budgets' names, by the value of their selector's last label, or by `""` if it has none.
+    budgets_by_value: BTreeMap<String, Vec<String>>,
 }
 
 impl Index {
@@ -155,6 +157,14 @@ impl Index {
         named.find(|set| pod.owner.as_ref() == Some(&set.uid)).zip(ordinal_in(&pod.name, name))
     }
 
+    /// The budgets that select this pod, by name. Only those that ask for one of its labels' values are tried.
+    pub fn budgets_of(&self, pod: &Pod) -> Vec<&Coverage> {
+        let values = pod.labels.iter().map(|(_, value)| value).chain([""]);
+        let names: BTreeSet<_> = values.filter_map(|value| self.budgets_by_value.get(value)).flatten().collect();
+        let candidates = names.into_iter().filter_map(|name| self.budgets.get(name));
+        candidates.filter(|it| pod.labels.contains_all(&it.budget.selector)).collect()
+    }
+
     pub fn covered<'a>(&'a self, coverage: &'a Coverage) -> impl Iterator<Item = &'a Arc<Workload>> {
         coverage.sets.keys().filter_map(|key| self.sets.get(key))
     }
@@ -196,17 +206,22 @@ impl Index {
         }
     }
 
-    pub fn update_pods(&mut self, update: Update<Pod>) {
+    /// The copy that is held already, if the pod has not changed. A relist then takes little more memory.
+    pub fn share(&self, pod: Pod) -> Arc<Pod> {
+        self.pods.get(&pod.name).filter(|held| ***held == pod).cloned().unwrap_or_else(|| Arc::new(pod))
+    }
+
+    pub fn update_pods(&mut self, update: Update<impl Into<Arc<Pod>>>) {
         match update {
             Update::Replace(pods) => {
                 (self.pods, self.counts) = Default::default();
                 self.touch_all();
                 for pod in pods {
-                    self.put_pod(pod);
+                    self.put_pod(pod.into());
                 }
             }
-            Update::Apply(pod) => self.put_pod(pod),
-            Update::Delete(pod) => self.remove_pod(&pod.name),
+            Update::Apply(pod) => self.put_pod(pod.into()),
+            Update::Delete(pod) => self.remove_pod(&pod.into().name),
         }
     }
 
@@ -230,6 +245,11 @@ impl Index {
             }
             Update::Apply(budget) => self.put_budget(budget),
             Update::Delete(budget) => drop(self.budgets.remove(&budget.name)),
+        }
+        self.budgets_by_value.clear();
+        for (name, coverage) in &self.budgets {
+            let (_, value) = coverage.budget.selector.iter().last().unwrap_or_default();
+            self.budgets_by_value.entry(value.to_owned()).or_default().push(name.clone());
         }
     }
 
@@ -307,7 +327,7 @@ impl Index {
         }
     }
 
-    fn put_pod(&mut self, pod: Pod) {
+    fn put_pod(&mut self, pod: Arc<Pod>) {
         self.remove_pod(&pod.name);
         self.touch_group_of(&pod);
         let (is_surplus, doubtful) = (
@@ -320,7 +340,7 @@ impl Index {
             counts.ready += u32::from(pod.ready);
             counts.surplus += u32::from(is_surplus);
         }
-        self.pods.insert(pod.name.clone(), Arc::new(pod));
+        self.pods.insert(pod.name.clone(), pod);
         if let Some(set) = doubtful {
             self.put_set(set);
         }

@@ -124,10 +124,10 @@ pub enum Grant {
 
 /// The one budget that selects the pod.
 pub fn budget_of<'a>(index: &'a Index, pod: &Pod) -> Result<Option<&'a Coverage>, Denial> {
-    let selecting = || index.budgets.values().filter(|it| pod.labels.contains_all(&it.budget.selector));
-    match selecting().nth(1) {
-        None => Ok(selecting().next()),
-        Some(_) => Err(Denial::Overlap(first_few(selecting().map(|it| &it.budget.name)))),
+    match index.budgets_of(pod).as_slice() {
+        [] => Ok(None),
+        [only] => Ok(Some(only)),
+        several => Err(Denial::Overlap(first_few(several.iter().map(|it| &it.budget.name)))),
     }
 }
 

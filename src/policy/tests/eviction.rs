@@ -254,7 +254,7 @@ fn a_kruise_zone_whose_pods_show_that_its_start_is_ignored_is_whole() {
     for spec in [json!({}), by_partition(json!({}))] {
         let (mut zones, mut c) = (Zones::new(Some(&spec)), fixtures::set("c", 3));
         zones.index.update_sets(Kind::StatefulSet, Update::Delete(c.clone()));
-        zones.index.update_pods(Update::Replace(Vec::new()));
+        zones.index.update_pods(Update::Replace(Vec::<Pod>::new()));
         (c.key.kind, c.shape.start) = (Kind::AdvancedStatefulSet, 5);
         zones.index.update_sets(Kind::AdvancedStatefulSet, Update::Apply(c));
         for pod in ["a", "b", "c"].into_iter().flat_map(|name| fixtures::pods(&fixtures::set(name, 3)).into_values()) {
@@ -262,4 +262,34 @@ fn a_kruise_zone_whose_pods_show_that_its_start_is_ignored_is_whole() {
         }
         assert_eq!(zones.evict("a-0"), Ok(Grant::Reserved));
     }
+}
+
+fn few_labels() -> impl Strategy<Value = std::collections::BTreeMap<String, String>> {
+    prop::collection::btree_map("[abc]", "[xy]?", 0..3)
+}
+
+proptest! {
+    #[test]
+    fn a_pods_budgets_are_those_that_a_search_of_all_would_find(
+        changes in prop::collection::vec(("[pqrs]", few_labels(), any::<bool>()), 0..12),
+        labels in few_labels(),
+    ) {
+        let (mut index, pod) = (Index::default(), Pod { labels: labels.into_iter().collect(), ..Pod::default() });
+        for (generation, (name, selector, stays)) in (1..).zip(changes) {
+            let mut budget = fixtures::budget(&name, &json!({}));
+            (budget.selector, budget.generation) = (selector.into_iter().collect(), generation);
+            index.update_budgets(if stays { Update::Apply(budget) } else { Update::Delete(budget) });
+            let searched = index.budgets.iter().filter(|(_, it)| pod.labels.contains_all(&it.budget.selector));
+            let found: Vec<_> = index.budgets_of(&pod).into_iter().map(|it| &it.budget.name).collect();
+            prop_assert_eq!(found, searched.map(|(name, _)| name).collect::<Vec<_>>());
+        }
+    }
+}
+
+#[test]
+fn a_relist_shares_the_pods_that_have_not_changed_and_no_others() {
+    let Zones { index, .. } = Zones::new(None);
+    let held = &index.pods["a-0"];
+    assert!(std::sync::Arc::ptr_eq(held, &index.share(Pod::clone(held))));
+    assert!(!index.share(Pod { ready: false, ..Pod::clone(held) }).ready);
 }
