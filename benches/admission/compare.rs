@@ -20,10 +20,13 @@ pub fn start(bench: &Bench) {
     for _ in 0..ROUNDS {
         for program in programs(bench) {
             let fixture = program.install(&bench.cluster);
+            // The control plane is still digesting the new namespace, and in the first round its own start.
+            std::thread::sleep(Duration::from_secs(1));
             let server = program.serve(&fixture);
             table.add("Start to ready, ms", server.name, server.start_to_ready.as_secs_f64() * 1e3);
             server.wait_until_idle();
             table.add("Resident memory, idle, MiB", server.name, server.resident_mib());
+            table.add("The part of that which is not mapped from files, MiB", server.name, server.anonymous_mib());
         }
     }
     table.print();
@@ -50,7 +53,7 @@ pub fn reviews(bench: &Bench) {
         (server, reviews, fixture)
     };
     let (contenders, mut table) = (programs(bench).map(prepare).collect::<Vec<_>>(), Table::default());
-    let size = contenders[0].1[0].body_size.div_ceil(1000);
+    let size = contenders[0].1[0].body_size.saturating_add(500) / 1000;
     for _ in 0..ROUNDS {
         for (server, [update, scale, eviction], _) in &contenders {
             // One at a time, the server sleeps and wakes for every review. With several connections it need not.

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use http::Method;
 use serde_json::{Value, json};
 
+use crate::connection::Connection;
 use crate::harness::{Change, Fixture, Workload, budget, text, wait_until};
 use crate::reviews::{Review, denial_in};
 use crate::table::Table;
@@ -16,9 +17,13 @@ const EVICTIONS: u16 = 500;
 /// The reviews go straight to the webhook, so no pod goes, and each round's reservations pile up in an empty ledger.
 pub fn ledger(bench: &Bench) {
     let fixture = bench.stepdown.install(&bench.cluster);
-    let zones = [("a", EVICTIONS.into()), ("b", 50), ("c", 50)];
-    fixture.deploy_all(&zones.map(|(zone, replicas)| Workload::zone("db", zone, replicas)));
     let server = bench.stepdown.serve(&fixture);
+    fixture.deploy_all(&["a", "b", "c"].map(|zone| Workload::zone("db", zone, 50)));
+    // The simulated kubelet opens a connection for each pod that it starts at once, so steps are quicker.
+    for replicas in (100..=EVICTIONS).step_by(50) {
+        fixture.api().patch(&fixture.set_path("db-a"), &json!({"spec": {"replicas": replicas}}));
+        fixture.settle("db-a");
+    }
     fixture.create(&budget("db", "db", &json!({"maxUnavailable": EVICTIONS})));
     drop(server);
 
@@ -67,7 +72,7 @@ fn evict(bench: &Bench, fixture: &Fixture, pods: &[(&str, u16)], at_once: usize)
         for (connection, review) in connections.iter_mut().zip(batch) {
             connection.send(&review.request);
         }
-        replies.extend(connections.iter_mut().take(batch.len()).map(crate::connection::Connection::receive));
+        replies.extend(connections.iter_mut().take(batch.len()).map(Connection::receive));
     }
     let took = started.elapsed();
 

@@ -6,7 +6,7 @@ use crate::harness::{POD_PORT, Workload, items, text};
 
 const UID: &str = "0b0e6c1e-5d0c-4f5e-9a57-3c1d2f7a8b90";
 /// Brings a StatefulSet, with its managedFields, to a size that is usual in production.
-const VARIABLES: usize = 36;
+const VARIABLES: usize = 33;
 
 /// A zone of ingesters, with as many labels and settings as a Helm chart gives it.
 pub fn realistic(zone: &str, replicas: i32) -> Workload {

@@ -143,6 +143,10 @@ impl Server {
         self.mib("VmRSS")
     }
 
+    pub fn anonymous_mib(&self) -> f64 {
+        self.mib("RssAnon")
+    }
+
     pub fn peak_mib(&self) -> f64 {
         self.mib("VmHWM")
     }

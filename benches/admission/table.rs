@@ -30,7 +30,7 @@ impl Table {
             let spreads: Vec<_> = cells.iter_mut().map(|samples| spread(samples)).collect();
             let show = |spread: &[f64; 3]| {
                 let [median, least, most] = spread.map(rounded);
-                format!("{median} ({least}–{most})")
+                if least == most { median } else { format!("{median} ({least}–{most})") }
             };
             let ratio = compares.then(|| format!("{:.1}×", spreads[1][0] / spreads[0][0]));
             println!("| {name} | {} |", spreads.iter().map(show).chain(ratio).collect::<Vec<_>>().join(" | "));
