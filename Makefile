@@ -7,7 +7,7 @@ export RUST_TEST_THREADS ?= 12
 
 SHELL_SCRIPTS := .ci/run certs/generate certs/install $(wildcard scripts/*)
 
-.PHONY: help test test-install test-cluster chaos smoke capture-reviews demo dev bench lint manifests tools helm promtool
+.PHONY: help test test-install test-cluster chaos overload soak smoke capture-reviews demo dev bench lint manifests tools helm promtool
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -33,6 +33,12 @@ test-cluster: ## Install TEST_IMAGE with Helm in the cluster TEST_CONTEXT, and u
 chaos: tools ## Scale, evict and roll out at random for a few minutes while replicas are killed and pods misbehave
 	$(CARGO) test --locked --test chaos
 
+overload: tools ## Overload stepdown for a minute, under a memory cap of 128 MiB
+	$(CARGO) test --locked --test load -- overload
+
+soak: tools ## Send light traffic for SOAK minutes (10), and fail if stepdown grows
+	$(CARGO) test --locked --test load -- soak
+
 smoke: tools ## Send captured AdmissionReviews to the running server with curl
 	$(CARGO) test --locked --test smoke -- --nocapture
 
@@ -49,7 +55,7 @@ lint: ## Check formatting, clippy, the shell scripts, the chart and the workflow
 	@scripts/get-tools helm actionlint
 	$(CARGO) fmt --check
 	$(CARGO) clippy --locked --all-targets -- -D warnings
-	$(CARGO) clippy --locked --test chaos -- -D warnings
+	$(CARGO) clippy --locked --test chaos --test load -- -D warnings
 	shellcheck $(SHELL_SCRIPTS)
 	helm lint --strict --quiet manifests/chart
 	actionlint .github/workflows/*

@@ -7,8 +7,8 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use http::{Method, Request, Response};
-use http_body_util::Full;
-use hyper::body::Incoming;
+use http_body_util::{BodyExt, Full, StreamBody, combinators::BoxBody};
+use hyper::body::{Frame, Incoming};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
@@ -72,7 +72,7 @@ impl Endpoint {
         let _ = hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service).await;
     }
 
-    async fn answer(&self, request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Infallible> {
+    async fn answer(&self, request: Request<Incoming>) -> Result<Response<BoxBody<Bytes, Infallible>>, Infallible> {
         let method = request.method().clone();
         let index = self.record_arrival(&request);
         let reply = self.reply_to(&method).await;
@@ -92,7 +92,9 @@ impl Endpoint {
             }
         }
         let head = reply.headers.iter().fold(Response::builder(), |head, (name, value)| head.header(name, value));
-        Ok(head.status(status).body(reply.body.into()).expect("a valid reply"))
+        let more = futures::stream::repeat_with(|| Ok(Frame::data(Bytes::from_static(&[b'x'; 1024]))));
+        let body = if reply.endless { StreamBody::new(more).boxed() } else { Full::from(reply.body).boxed() };
+        Ok(head.status(status).body(body).expect("a valid reply"))
     }
 
     fn record_arrival(&self, request: &Request<Incoming>) -> usize {

@@ -36,6 +36,7 @@ pub struct Reply {
     pub(super) body: String,
     pub(super) delay: Duration,
     pub(super) hangs: bool,
+    pub(super) endless: bool,
     drain: Duration,
 }
 
@@ -48,7 +49,15 @@ impl Default for Reply {
 impl Reply {
     pub fn status(status: u16) -> Self {
         let zero = Duration::ZERO;
-        Self { status, headers: Vec::new(), body: String::new(), delay: zero, hangs: false, drain: zero }
+        Self {
+            status,
+            headers: Vec::new(),
+            body: String::new(),
+            delay: zero,
+            hangs: false,
+            endless: false,
+            drain: zero,
+        }
     }
 
     pub fn ok() -> Self {
@@ -71,6 +80,11 @@ impl Reply {
 
     pub fn body(self, body: impl Into<String>) -> Self {
         Self { body: body.into(), ..self }
+    }
+
+    /// Sends a body for as long as the caller reads it.
+    pub fn endless(self) -> Self {
+        Self { endless: true, ..self }
     }
 
     pub fn after(self, delay: Duration) -> Self {

@@ -1,0 +1,37 @@
+//! `make overload` and `make soak`: load on one stepdown process that the run starts itself, in a sealed network.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "all of this is test code")]
+
+#[path = "../harness/mod.rs"]
+mod harness;
+
+mod cap;
+mod client;
+mod floods;
+mod ordinary;
+mod overload;
+mod soak;
+mod usage;
+
+use std::process::ExitCode;
+
+use harness::{Cluster, Fixture, Network, Setup};
+
+fn start() -> Fixture {
+    println!("A {} build.", if cfg!(debug_assertions) { "debug" } else { "release" });
+    let cluster = Cluster::start(Network::Sealed);
+    cluster.install_budgets();
+    Setup::new(&cluster, env!("CARGO_BIN_EXE_stepdown")).start()
+}
+
+fn main() -> ExitCode {
+    let failures = match std::env::args().nth(1).as_deref() {
+        Some("overload") => overload::run(),
+        Some("soak") => soak::run(),
+        _ => vec!["name a run: overload or soak".to_owned()],
+    };
+    for failure in &failures {
+        println!("FAILED: {failure}");
+    }
+    if failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
