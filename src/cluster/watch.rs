@@ -96,7 +96,9 @@ pub fn start<W: Object + DeserializeOwned + Send + 'static, T: Send + 'static>(
 /// Tries once, and cheaply, what a watch would try for ever.
 pub async fn probe(client: &Client, resource: Resource, scope: &Scope) -> Result<(), Error> {
     let path = Feed::new(resource, scope).named("stepdown-probe").path();
-    client.list(&path, |_: serde::de::IgnoredAny| ()).await?;
+    let version = client.list(&path, |_: serde::de::IgnoredAny| ()).await?;
+    // Without a version, the API server first waits for its own cache to catch up.
+    let path = with_query(&path, "resourceVersion", &version);
     client.stream(&format!("{path}&watch=true")).await.map(drop)
 }
 
