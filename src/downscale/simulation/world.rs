@@ -280,7 +280,9 @@ impl World {
             self.violate(2, zone, &format!("pod {ordinal} was left prepared"));
         }
         let ledger = self.lease.as_ref().and_then(|stored| stored.ledger.as_ref().ok());
-        if ledger.is_none_or(|ledger| !ledger.scale_downs.is_empty() || !ledger.reservations.is_empty()) {
+        if ledger.is_none_or(|ledger| {
+            !ledger.scale_downs.is_empty() || !ledger.reservations.is_empty() || ledger.recovered.is_some()
+        }) {
             self.violation.get_or_insert(format!("the ledger has not settled: {ledger:?}"));
         }
     }
