@@ -25,6 +25,8 @@ enum Command {
     Plan(super::plan::Plan),
     /// Show each group's zones and pods, and what it is waiting for
     Status(super::status::Status),
+    /// Check an installation, or manifests, and say how to fix each finding
+    Doctor(super::doctor::Args),
     /// Print the script that completes these commands in a shell
     Completion { shell: clap_complete::Shell },
 }
@@ -34,6 +36,7 @@ impl Command {
         match self {
             Self::Plan(plan) => plan.run().await,
             Self::Status(status) => status.run().await,
+            Self::Doctor(args) => args.run().await,
             Self::Completion { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Line::command(), "stepdown", &mut script);

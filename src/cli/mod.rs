@@ -5,6 +5,7 @@ mod certificate;
 mod cluster_check;
 mod commands;
 mod config;
+mod doctor;
 mod flags;
 mod kubectl;
 mod layout;

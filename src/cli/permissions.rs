@@ -12,7 +12,7 @@ use crate::{
     process::Process,
 };
 
-fn features(config: &Config) -> Vec<Feature> {
+pub(super) fn features(config: &Config) -> Vec<Feature> {
     let mut features =
         vec![Feature::Watching, Feature::Ledger, Feature::Stamps, Feature::Kruise, Feature::Claims, Feature::Events];
     features.extend((config.addressing == Addressing::EndpointSlice).then_some(Feature::Slices));

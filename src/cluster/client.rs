@@ -219,6 +219,14 @@ impl Client {
         Ok(serde_json::from_slice(&reply)?)
     }
 
+    /// Has the API server admit a merge patch without storing it. Returns the warnings.
+    pub async fn dry_run(&self, path: &str, patch: &impl Serialize) -> Result<Vec<String>, Error> {
+        let (path, body) = (with_query(path, "dryRun", "All"), serde_json::to_vec(patch)?);
+        let response = self.bounded(self.send(Method::PATCH, &path, MERGE_PATCH, body)).await?;
+        let warnings = response.headers().get_all(header::WARNING).iter();
+        Ok(warnings.map(|warning| String::from_utf8_lossy(warning.as_bytes()).into_owned()).collect())
+    }
+
     /// Deletes the object with this uid and no successor of the same name. One that is gone already is no error.
     pub async fn delete(&self, path: &str, uid: &str, resource_version: Option<&str>) -> Result<(), Error> {
         let options = serde_json::json!({"preconditions": {"uid": uid, "resourceVersion": resource_version}});

@@ -23,8 +23,8 @@ use crate::{
     telemetry::metrics::Metrics,
 };
 
-const OWNER_LABEL: &str = "grafana.com/namespace";
-const INJECT_LABEL: &str = "grafana.com/inject-rollout-operator-ca";
+pub const OWNER_LABEL: &str = "grafana.com/namespace";
+pub const INJECT_LABEL: &str = "grafana.com/inject-rollout-operator-ca";
 const API: &str = "admissionregistration.k8s.io/v1";
 /// It merges webhooks by name, so that nothing but the bundle is written.
 const STRATEGIC_PATCH: &str = "application/strategic-merge-patch+json";

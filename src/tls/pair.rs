@@ -21,6 +21,8 @@ use crate::{model::Timestamp, policy::rotation::Leaf};
 /// So that an API server whose clock is behind accepts a new certificate.
 const BACKDATING: Duration = Duration::from_mins(5);
 
+pub const UNTRUSTED: &str = "no stored authority signed the certificate for a server";
+
 /// The key belongs to the certificate, and the authority signed it. It may have expired.
 #[derive(Clone)]
 pub struct Pair {
@@ -87,7 +89,7 @@ impl Pair {
                     .is_ok()
         };
         let authority = certificates(bundle).into_iter().find(signed_it);
-        let authority = authority.ok_or(Error::Damaged("no stored authority signed the certificate for a server"))?;
+        let authority = authority.ok_or(Error::Damaged(UNTRUSTED))?;
 
         let names = fields.subject_alternative_name().ok().flatten();
         let names = names.iter().flat_map(|names| &names.value.general_names).filter_map(name).collect();

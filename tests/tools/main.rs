@@ -8,6 +8,7 @@ mod harness;
 mod alerts;
 mod chart;
 mod demo;
+mod doctor;
 mod get_tools;
 mod install;
 mod shell;

@@ -1,0 +1,77 @@
+//! Values that YAML reads as booleans or numbers where Kubernetes needs a string.
+
+use serde_json::Value;
+
+use crate::cli::doctor::{
+    inventory::{Object, group_of, text},
+    report::{Code, Report},
+};
+
+/// Where strings are needed. `*` is each entry of a map or a list.
+const ANY_KIND: &[&str] = &["metadata.name", "metadata.namespace", "metadata.labels.*", "metadata.annotations.*"];
+const WORKLOAD: &[&str] = &[
+    "spec.selector.matchLabels.*",
+    "spec.template.metadata.labels.*",
+    "spec.template.metadata.annotations.*",
+    "spec.template.spec.nodeSelector.*",
+    "spec.template.spec.containers.*.command.*",
+    "spec.template.spec.containers.*.args.*",
+    "spec.template.spec.containers.*.env.*.value",
+];
+const WEBHOOKS: &[&str] = &[
+    "webhooks.*.namespaceSelector.matchLabels.*",
+    "webhooks.*.namespaceSelector.matchExpressions.*.values.*",
+    "webhooks.*.objectSelector.matchLabels.*",
+];
+
+/// Reports each such value, and makes a string of it. The value is never shown: it may be a password.
+pub fn quote(object: &mut Object, report: &mut Report) {
+    let own = match (group_of(text(&object.json, "/apiVersion")), text(&object.json, "/kind")) {
+        ("apps" | "apps.kruise.io", _) => WORKLOAD,
+        ("admissionregistration.k8s.io", _) => WEBHOOKS,
+        ("", "Service") => &["spec.selector.*"],
+        ("", "ConfigMap") => &["data.*"],
+        (_, "ZoneAwarePodDisruptionBudget") => &["spec.selector.matchLabels.*", "spec.crossZoneEvictionDelay"],
+        _ => &[],
+    };
+    let mut found = Vec::new();
+    for pattern in ANY_KIND.iter().chain(own) {
+        visit(&mut object.json, &pattern.split('.').collect::<Vec<_>>(), "", &mut found);
+    }
+    for (path, kind) in found {
+        let problem = format!("{} is {kind}, where Kubernetes needs a string.", path.trim_start_matches('.'));
+        report.find(Code::NotAString, object, problem, "Put the value in quotes.");
+    }
+}
+
+fn visit(value: &mut Value, pattern: &[&str], path: &str, found: &mut Vec<(String, &'static str)>) {
+    match (pattern, value) {
+        ([], Value::String(_)) => {}
+        // Kubernetes takes it for an empty string.
+        ([], value @ Value::Null) => *value = "".into(),
+        ([], value) => {
+            let (kind, meant) = match &value {
+                Value::Bool(_) => ("a boolean", value.to_string()),
+                Value::Number(_) => ("a number", value.to_string()),
+                _ => ("a list or a map", String::new()),
+            };
+            found.push((path.to_owned(), kind));
+            *value = meant.into();
+        }
+        (["*", rest @ ..], Value::Object(map)) => {
+            for (key, value) in map {
+                visit(value, rest, &format!("{path}[{key}]"), found);
+            }
+        }
+        (["*", rest @ ..], Value::Array(list)) => {
+            for (index, value) in list.iter_mut().enumerate() {
+                visit(value, rest, &format!("{path}[{index}]"), found);
+            }
+        }
+        ([key, rest @ ..], value) => {
+            if let Some(value) = value.get_mut(*key) {
+                visit(value, rest, &format!("{path}.{key}"), found);
+            }
+        }
+    }
+}

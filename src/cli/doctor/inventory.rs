@@ -1,0 +1,193 @@
+//! The objects that the checks look at, whether a cluster or files gave them.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::report::Report;
+use crate::{
+    cluster::{
+        client::Error,
+        objects,
+        paths::{self, Resource},
+    },
+    model::{
+        Timestamp,
+        scope::Scope,
+        workload::{self, Workload},
+    },
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Kind {
+    pub name: &'static str,
+    pub resource: Resource,
+}
+
+const fn kind(name: &'static str, api_version: &'static str, plural: &'static str) -> Kind {
+    Kind { name, resource: Resource { api_version, plural } }
+}
+
+const ADMISSION: &str = "admissionregistration.k8s.io/v1";
+const RBAC: &str = "rbac.authorization.k8s.io/v1";
+
+pub const SETS: Kind = kind("StatefulSet", "apps/v1", "statefulsets");
+pub const KRUISE_SETS: Kind = kind("StatefulSet", "apps.kruise.io/v1beta1", "statefulsets");
+pub const DEPLOYMENTS: Kind = kind("Deployment", "apps/v1", "deployments");
+pub const SERVICES: Kind = kind("Service", "v1", "services");
+pub const NAMESPACES: Kind = kind("Namespace", "v1", "namespaces");
+pub const SECRETS: Kind = Kind { name: "Secret", resource: paths::SECRETS };
+pub const AUTOSCALERS: Kind = kind("HorizontalPodAutoscaler", "autoscaling/v2", "horizontalpodautoscalers");
+pub const SCALED_OBJECTS: Kind = kind("ScaledObject", "keda.sh/v1alpha1", "scaledobjects");
+pub const BUDGETS: Kind = Kind { name: "ZoneAwarePodDisruptionBudget", resource: paths::BUDGETS };
+pub const TEMPLATES: Kind = kind("ReplicaTemplate", "rollout-operator.grafana.com/v1", "replicatemplates");
+pub const VALIDATING: Kind = kind("ValidatingWebhookConfiguration", ADMISSION, "validatingwebhookconfigurations");
+pub const MUTATING: Kind = kind("MutatingWebhookConfiguration", ADMISSION, "mutatingwebhookconfigurations");
+pub const ROLES: Kind = kind("Role", RBAC, "roles");
+pub const BINDINGS: Kind = kind("RoleBinding", RBAC, "rolebindings");
+pub const CLUSTER_ROLES: Kind = kind("ClusterRole", RBAC, "clusterroles");
+pub const CLUSTER_BINDINGS: Kind = kind("ClusterRoleBinding", RBAC, "clusterrolebindings");
+
+pub const WITHOUT_NAMESPACE: [Kind; 5] = [VALIDATING, MUTATING, CLUSTER_ROLES, CLUSTER_BINDINGS, NAMESPACES];
+
+/// The string at a JSON pointer, or an empty one.
+pub fn text<'a>(value: &'a Value, pointer: &str) -> &'a str {
+    value.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+}
+
+/// The array at a JSON pointer, or an empty one.
+pub fn items<'a>(value: &'a Value, pointer: &str) -> &'a [Value] {
+    value.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+}
+
+/// The map at a JSON pointer, or an empty one.
+pub fn entries<'a>(value: &'a Value, pointer: &str) -> impl Iterator<Item = (&'a String, &'a Value)> + use<'a> {
+    value.pointer(pointer).and_then(Value::as_object).into_iter().flatten()
+}
+
+/// Whether a rule's list holds this word, or `*`.
+pub fn lists(rule: &Value, pointer: &str, word: &str) -> bool {
+    items(rule, pointer).iter().any(|item| item == word || item == "*")
+}
+
+/// It has no `Debug`, since it may be a Secret.
+#[derive(Clone)]
+pub struct Object {
+    pub json: Value,
+    /// The file and the document. Empty for a cluster's.
+    pub source: String,
+}
+
+impl Object {
+    /// For a finding about something that has no object.
+    pub fn named(kind: &str, name: &str) -> Self {
+        Self { json: json!({"kind": kind, "metadata": {"name": name}}), source: String::new() }
+    }
+
+    pub fn name(&self) -> &str {
+        self.json["metadata"]["name"].as_str().unwrap_or_default()
+    }
+
+    pub fn namespace(&self) -> &str {
+        self.json["metadata"]["namespace"].as_str().unwrap_or_default()
+    }
+
+    pub fn is(&self, kind: Kind) -> bool {
+        self.json["kind"] == kind.name && group_of(text(&self.json, "/apiVersion")) == kind.resource.group()
+    }
+}
+
+pub fn group_of(api_version: &str) -> &str {
+    api_version.split_once('/').map_or("", |(group, _)| group)
+}
+
+impl fmt::Display for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", text(&self.json, "/kind"), self.name())
+    }
+}
+
+/// A workload as it is written, and as the server reads it.
+pub struct Set<'a> {
+    pub object: &'a Object,
+    pub model: Workload,
+}
+
+impl Set<'_> {
+    /// An invalid value refuses scale-downs too.
+    pub fn forbids_downscale(&self) -> bool {
+        self.model.settings.no_downscale() != Ok(false)
+    }
+
+    pub fn prepares(&self) -> bool {
+        self.model.key.kind.is_stateful() && self.model.settings.prepares() != Ok(false)
+    }
+}
+
+/// How the dry run of a scale-down ended: with the API server's warnings, or its error.
+pub struct DryRun {
+    pub set: Workload,
+    pub answer: Result<Vec<String>, Error>,
+}
+
+pub struct Inventory {
+    pub objects: Vec<Object>,
+    /// A cluster's inventory is whole: what is not in it does not exist. Files may be only a part.
+    pub is_live: bool,
+    /// Whose workloads are checked. Their server may live elsewhere.
+    pub scope: Scope,
+    pub now: Timestamp,
+    /// Why a resource could not be read, by its name.
+    pub unread: BTreeMap<String, String>,
+    /// The custom resources that the cluster does not serve.
+    pub unserved: Vec<Kind>,
+    pub dry_runs: Vec<DryRun>,
+}
+
+impl Inventory {
+    pub fn new(is_live: bool, scope: Scope, now: Timestamp) -> Self {
+        Self { objects: vec![], is_live, scope, now, unread: BTreeMap::new(), unserved: vec![], dry_runs: vec![] }
+    }
+
+    pub fn all(&self, kind: Kind) -> impl Iterator<Item = &Object> {
+        self.objects.iter().filter(move |object| object.is(kind))
+    }
+
+    pub fn in_scope(&self, kind: Kind) -> impl Iterator<Item = &Object> {
+        self.all(kind).filter(|object| self.scope.covers(object.namespace()))
+    }
+
+    pub fn get(&self, kind: Kind, namespace: &str, name: &str) -> Option<&Object> {
+        self.objects.iter().find(|object| object.name() == name && object.namespace() == namespace && object.is(kind))
+    }
+
+    /// Whether these kinds were read. If not, the report says that `check` could not be made.
+    pub fn has(&self, kinds: &[Kind], check: &'static str, report: &mut Report) -> bool {
+        let unread = kinds.iter().find_map(|kind| self.unread.get(&kind.resource.to_string()));
+        unread.inspect(|why| report.fail(check, why)).is_none()
+    }
+
+    pub fn sets(&self, report: &mut Report) -> Vec<Set<'_>> {
+        let mut sets = Vec::new();
+        for (kind, model) in [
+            (SETS, workload::Kind::StatefulSet),
+            (KRUISE_SETS, workload::Kind::AdvancedStatefulSet),
+            (DEPLOYMENTS, workload::Kind::Deployment),
+        ] {
+            self.has(&[kind], "settings", report);
+            for object in self.in_scope(kind) {
+                match objects::Workload::deserialize(&object.json) {
+                    Ok(parsed) => sets.push(Set { object, model: parsed.into_model(model) }),
+                    Err(error) => report.fail("settings", unreadable(object, &error)),
+                }
+            }
+        }
+        sets
+    }
+}
+
+pub fn unreadable(object: &Object, error: &serde_json::Error) -> String {
+    let place = if object.source.is_empty() { object.namespace() } else { &object.source };
+    format!("{object} in {place} cannot be read: {error}")
+}
