@@ -48,7 +48,9 @@ fn describe_the_server(fixture: &Fixture) {
         "volumes": [{"name": "tls", "secret": {"secretName": "tls"}}],
     });
     fixture.create(
-        Workload::of_kind("Deployment", "stepdown", 2).merge(&json!({"spec": {"paused": true, "template": {"spec": pod}}})).json(),
+        Workload::of_kind("Deployment", "stepdown", 2)
+            .merge(&json!({"spec": {"paused": true, "template": {"spec": pod}}}))
+            .json(),
     );
     let read = |file| std::fs::read_to_string(fixture.launch().home.join(file)).unwrap();
     let data = json!({"tls.crt": read("tls.crt"), "tls.key": read("tls.key")});

@@ -106,8 +106,8 @@ fn decode(bytes: &[u8]) -> Option<String> {
         char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>().ok()
     };
     match bytes {
-        [0xff, 0xfe, ..] | [1.., 0, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1.., ..] => utf16(u16::from_be_bytes),
+        [0xff, 0xfe, ..] | [1..=255, 0, ..] => utf16(u16::from_le_bytes),
+        [0xfe, 0xff, ..] | [0, 1..=255, ..] => utf16(u16::from_be_bytes),
         // Nothing that is checked lies outside ASCII, so a comment in a legacy encoding does no harm.
         _ => Some(String::from_utf8_lossy(bytes).into_owned()),
     }

@@ -73,7 +73,7 @@ impl<'a> Grants<'a> {
         let name = need.name.filter(|_| verb != "create");
         self.0.iter().any(|(namespace, rule)| {
             let names = items(rule, "/resourceNames");
-            (namespace.is_empty() || scope.namespace() == Some(namespace))
+            (namespace.is_empty() || scope.namespace() == Some(*namespace))
                 && lists(rule, "/verbs", verb)
                 && lists(rule, "/apiGroups", need.resource.group())
                 && (lists(rule, "/resources", plural) || of_any_parent.iter().any(|it| lists(rule, "/resources", it)))
@@ -125,7 +125,10 @@ impl Audit<'_> {
                 (Code::RbacMissing, feature.cost().replace("stepdown", self.server.product()))
             };
             for need in feature.needs() {
-                if inventory.unserved.iter().all(|kind| kind.resource.api_version != need.resource.api_version) {
+                if inventory.unserved.iter().all(|kind| {
+                    !(need.resource.group() == kind.resource.group()
+                        && need.resource.plural.starts_with(kind.resource.plural))
+                }) {
                     self.require(need, code, &cost, report);
                 }
             }

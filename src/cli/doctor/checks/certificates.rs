@@ -69,7 +69,8 @@ fn has_name(names: &[String], hook: &Hook<'_>, server: &Server<'_>, report: &mut
 
 /// What the flags and the labels show, before any certificate exists.
 fn is_planned_well(hook: &Hook<'_>, server: &Server<'_>, report: &mut Report) -> bool {
-    let Ok(config) = &server.config else { return false };
+    // The check of its flags has said why.
+    let Some(config) = server.config.as_ref().ok().filter(|config| config.https.is_some()) else { return false };
     let is_named = server.self_signed().is_none_or(|options| has_name(&options.wanted.names, hook, server, report));
     let is_injected = server.self_signed().is_some_and(|it| it.inject && hook.wants_bundle_from(&config.home))
         || entries(&hook.object.json, "/metadata/annotations").any(|(key, _)| key.contains("/inject-ca"));
@@ -78,7 +79,7 @@ fn is_planned_well(hook: &Hook<'_>, server: &Server<'_>, report: &mut Report) ->
     if !is_trusted {
         report.find(Code::CaBundle, hook.object, "It has no caBundle, and nothing will write one.", bundle_fix(server));
     }
-    is_named && is_trusted && config.https.is_some()
+    is_named && is_trusted
 }
 
 fn stored(facts: &Facts<'_>, hook: &Hook<'_>, server: &Server<'_>, report: &mut Report) {
@@ -107,7 +108,9 @@ fn stored(facts: &Facts<'_>, hook: &Hook<'_>, server: &Server<'_>, report: &mut 
     let data = &secret.json["data"];
     match Pair::open(&bytes(&data[keys.cert]), &bytes(&data[keys.key]), &bundle(hook)) {
         Ok(pair) if pair.leaf.not_after < inventory.now => invalid(format!("it expired at {}", pair.leaf.not_after)),
-        Ok(pair) => drop(has_name(&pair.leaf.names, hook, server, report)),
+        Ok(pair) => {
+            has_name(&pair.leaf.names, hook, server, report);
+        }
         Err(pair::Error::Damaged(pair::UNTRUSTED)) if bundle(hook).is_empty() && hook.service().is_none() => {
             report.skip(CHECK, format!("{} has no caBundle, and relies on the API server's roots", hook.object));
         }

@@ -79,7 +79,8 @@ fn autoscalers(facts: &Facts<'_>, set: &Set<'_>, source: &Source, report: &mut R
         let (target, key) = (&autoscaler.json["spec"]["scaleTargetRef"], &set.model.key);
         let group = target["apiVersion"].as_str().map_or("apps", group_of);
         if autoscaler.namespace() == set.model.namespace
-            && (group, text(target, "/kind"), text(target, "/name")) == (key.kind.group(), key.kind.name(), &key.name)
+            && (group, text(target, "/kind"), text(target, "/name"))
+                == (key.kind.group(), key.kind.name(), key.name.as_str())
         {
             let problem = format!("It scales {}, which also follows {followed}. Each undoes the other.", key.name);
             report.find(
