@@ -100,7 +100,7 @@ fn budgets<'a>(facts: &Facts<'a>, mut indexes: BTreeMap<&'a str, Index>, report:
     for object in inventory.in_scope(BUDGETS) {
         match objects::Budget::deserialize(&object.json) {
             Ok(budget) => {
-                indexes.entry(object.namespace()).or_default().update_budgets(Update::Apply(budget.into_model()))
+                indexes.entry(object.namespace()).or_default().update_budgets(Update::Apply(budget.into_model()));
             }
             Err(error) => report.fail(CHECK, unreadable(object, &error)),
         }
