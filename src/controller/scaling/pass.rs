@@ -2,7 +2,7 @@
 
 use std::{cmp::Ordering, sync::Arc, time::Duration};
 
-use tokio::time::Instant;
+use tokio::{sync::oneshot, time::Instant};
 
 use super::{Follower, Next};
 use crate::{
@@ -197,20 +197,22 @@ impl Follower {
     }
 
     /// Pinned to the version that was judged.
-    async fn resize(&self, set: &Workload, replicas: u32) -> Result<Next, Error> {
-        match self.shared.downscaler.parts.api.resize(set, replicas).await {
-            Ok(()) => {
-                tracing::info!(
-                    namespace = set.namespace,
-                    set = set.key.name,
-                    from = set.shape.replicas,
-                    to = replicas,
-                    "set scaled"
-                );
-                let message = format!("Scaled from {} to {replicas} replicas", set.shape.replicas);
-                self.shared.events.record(Event { warning: false, ..Event::warning(set, "Scaled", message) });
-                Ok(Next::after(self.shared.interval))
+    ///
+    /// In a task of its own: the watch may show the new count, and so end this pass, before the answer is in.
+    async fn resize(&self, set: &Arc<Workload>, replicas: u32) -> Result<Next, Error> {
+        let (shared, set, (reply, answer)) = (self.shared.clone(), set.clone(), oneshot::channel());
+        self.shared.downscaler.parts.process.spawn(async move {
+            let result = shared.downscaler.parts.api.resize(&set, replicas).await;
+            if result.is_ok() {
+                let from = set.shape.replicas;
+                tracing::info!(namespace = set.namespace, set = set.key.name, from, to = replicas, "set scaled");
+                let message = format!("Scaled from {from} to {replicas} replicas");
+                shared.events.record(Event { warning: false, ..Event::warning(&set, "Scaled", message) });
             }
+            let _ = reply.send(result);
+        });
+        match answer.await.or(Err(Refusal::Stopping))? {
+            Ok(()) => Ok(Next::after(self.shared.interval)),
             Err(error) if error.is_conflict() => Ok(Next::after(AFTER_CONFLICT)),
             Err(error) => Err(Error::Api(format!("setting it to {replicas} failed"), error)),
         }
