@@ -46,7 +46,8 @@ impl Downscaler {
         deadline: Instant,
     ) -> Result<Vec<IpAddr>, Reply> {
         let cache = &self.parts.cache;
-        let mut found = match self.parts.addressing {
+        let found = match self.parts.addressing {
+            _ if pod.ip.is_none() => return Ok(Vec::new()),
             Addressing::PodIp => return Ok(Vec::from_iter(pod.ip)),
             Addressing::Dns => match timeout_at(deadline, crate::pods::resolve(host)).await {
                 Ok(resolved) => {
@@ -68,13 +69,11 @@ impl Downscaler {
                 })?
             }
         };
-        // A record can outlive its pod, and a call to the address's next holder would prepare the wrong one.
-        let is_anothers = |ip: &IpAddr| {
-            Some(*ip) != pod.ip
-                && cache.read(namespace, |index| index.pods.values().any(|it| it.ip == Some(*ip) && it.uid != pod.uid))
-        };
-        found.retain(|ip| !is_anothers(ip));
-        found.sort_by_key(|ip| Some(*ip) != pod.ip);
-        if found.is_empty() { Err(Reply::NotSent("its record names another pod's address".into())) } else { Ok(found) }
+        let own = pod.own_among(&found);
+        if own.is_empty() {
+            Err(Reply::NotSent("its record names an address that it does not have".into()))
+        } else {
+            Ok(own)
+        }
     }
 }

@@ -19,7 +19,10 @@ pub struct Pod {
     /// Whether that controller is a StatefulSet.
     pub stateful: bool,
     pub labels: Labels,
+    /// `None` once it has finished: the status keeps the address, but another pod may have it.
     pub ip: Option<IpAddr>,
+    /// Its address of the other family.
+    pub second_ip: Option<IpAddr>,
     /// Named container ports.
     pub ports: Vec<(String, u16)>,
     /// Whether any container has ever run, so that the pod may hold data.
@@ -62,6 +65,12 @@ impl Pod {
             Some(since) => now.left_on_wall(since, span.saturating_add(Duration::from_secs(1))),
             None => span,
         }
+    }
+
+    /// Those of `found` that are its own, the primary first. A record can outlive its pod, and a call to the address's
+    /// next holder would prepare the wrong one.
+    pub fn own_among(&self, found: &[IpAddr]) -> Vec<IpAddr> {
+        [self.ip, self.second_ip].into_iter().flatten().filter(|ip| found.contains(ip)).collect()
     }
 
     pub fn revision(&self) -> Option<&str> {

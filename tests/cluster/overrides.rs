@@ -92,3 +92,19 @@ fn a_bound_claim_without_a_running_pod_takes_the_override() {
     fixture.scale("db", 0).succeeds().warns("db-1").warns("db-2");
     assert_eq!(fixture.pods_of("db").posted(), ["db-0"]);
 }
+
+#[test]
+fn a_finished_pod_is_not_called_at_the_address_that_it_had() {
+    let fixture = setup().start();
+    fixture.deploy(&Workload::prepared("db", 2));
+    // Held, it goes on answering there, as the address's next holder would.
+    fixture.pod("db-1").hold_termination(true);
+    fixture
+        .api()
+        .patch(&fixture.path("v1", "pods/db-1"), &serde_json::json!({"metadata": {"finalizers": ["test/held"]}}));
+    fixture.api().patch(&fixture.path("v1", "pods/db-1/status"), &serde_json::json!({"status": {"phase": "Failed"}}));
+
+    fixture.wait_for_verdict("db", 1, Some("no address"));
+    fixture.request_scale("db", 1).refused(429, "db-1");
+    assert_eq!(fixture.pod("db-1").calls().len(), 0);
+}

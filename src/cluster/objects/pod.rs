@@ -44,9 +44,17 @@ struct PodStatus {
     phase: String,
     #[serde(rename = "podIP")]
     pod_ip: String,
+    #[serde(rename = "podIPs")]
+    pod_ips: Vec<Address>,
     conditions: Vec<Condition>,
     container_statuses: Vec<ContainerStatus>,
     init_container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Address {
+    ip: String,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -89,15 +97,18 @@ impl Pod {
         let ready = status.conditions.iter().find(|it| it.r#type == "Ready" && it.status == "True");
         let noted = metadata.annotations.as_ref().and_then(|annotations| annotations.0.get(READY_TIME));
         let times = ready.into_iter().flat_map(|ready| ready.since.iter().chain(noted));
+        let has_finished = matches!(status.phase.as_str(), "Succeeded" | "Failed");
+        let address = |text: &str| text.parse().ok().filter(|_| !has_finished);
         model::pod::Pod {
             ready_since: times.filter_map(|time| time.parse().ok()).max(),
             stateful: metadata.controller().is_some_and(|owner| owner.kind == Kind::StatefulSet.name()),
-            running: !matches!(status.phase.as_str(), "Pending" | "Succeeded" | "Failed"),
+            running: status.phase != "Pending" && !has_finished,
             owner: metadata.controller().map(|owner| owner.uid.clone()),
             name: metadata.name,
             uid: metadata.uid,
             labels: metadata.labels,
-            ip: status.pod_ip.parse().ok(),
+            ip: address(&status.pod_ip),
+            second_ip: status.pod_ips.get(1).and_then(|it| address(&it.ip)),
             ports: ports.filter_map(|port| Some((port.name?, port.container_port))).collect(),
             started: !matches!(status.phase.as_str(), "" | "Pending")
                 || containers.iter().any(ContainerStatus::has_run),
@@ -137,5 +148,16 @@ mod tests {
             json!({"phase": "Pending", "initContainerStatuses": [{"restartCount": 2, "state": {"running": {}}}]});
         let pod = serde_json::from_value::<super::Pod>(json!({"status": status})).unwrap().into_model();
         assert_eq!((pod.restarts, pod.started), (2, false));
+    }
+
+    #[test]
+    fn a_pod_is_called_only_at_addresses_that_it_still_has() {
+        let found = ["10.0.0.9", "fd00::1", "10.0.0.1"].map(|ip| ip.parse().unwrap());
+        for (phase, own) in [("Running", &[found[2], found[1]][..]), ("Failed", &[]), ("Succeeded", &[])] {
+            let status =
+                json!({"phase": phase, "podIP": "10.0.0.1", "podIPs": [{"ip": "10.0.0.1"}, {"ip": "fd00::1"}]});
+            let pod = serde_json::from_value::<super::Pod>(json!({"status": status})).unwrap().into_model();
+            assert_eq!((pod.own_among(&found).as_slice(), pod.ip.as_ref(), pod.started), (own, own.first(), true));
+        }
     }
 }

@@ -77,7 +77,7 @@ fn a_pod_is_called_once_however_often_it_is_listed_and_never_at_anothers_address
 
     fixture.request_scale("db", 1).refused(429, "no EndpointSlice of the Service db-headless lists it");
     create_slice(&fixture, "stale", &[at("db-0")]);
-    fixture.request_scale("db", 1).refused(429, "another pod's address");
+    fixture.request_scale("db", 1).refused(429, "an address that it does not have");
     assert!(fixture.pod("db-0").calls().is_empty());
 
     for name in ["first", "second"] {
