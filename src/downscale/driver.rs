@@ -51,12 +51,20 @@ pub(super) struct Driver {
     pub(super) key: Key,
     /// Why a deferred scale-down was last reported to be waiting.
     blocked_by: Option<&'static str>,
+    /// Calls and writes take turns: with many pods draining, some call is always due.
+    called_last: bool,
 }
 
 impl Downscaler {
     /// Starts a driver for the set's entry, unless this process has one or needs none.
     pub fn drive(self: &Arc<Self>, journal: &Arc<Journal>, key: &Key) {
-        let driver = Driver { downscaler: self.clone(), journal: journal.clone(), key: key.clone(), blocked_by: None };
+        let driver = Driver {
+            downscaler: self.clone(),
+            journal: journal.clone(),
+            key: key.clone(),
+            blocked_by: None,
+            called_last: false,
+        };
         let mut driven = lock(&self.driven);
         if driver.entry().is_some() && driven.insert(driver.id()) {
             self.parts.process.spawn(driver.run());
@@ -127,7 +135,11 @@ impl Driver {
     fn next(&self, entry: &Entry, set: Option<&Workload>, pods: &Pods) -> Step {
         let parts = &self.downscaler.parts;
         let now = self.journal.view().now(&parts.process);
-        settle::next(entry, Facts { set, pods }, parts.batch_size, &parts.journals.timing, &now)
+        let facts = Facts { set, pods };
+        match settle::next(entry, facts, parts.batch_size, &parts.journals.timing, &now) {
+            call @ Step::Call(_) if self.called_last => settle::due_write(entry, facts).unwrap_or(call),
+            step => step,
+        }
     }
 
     /// Returns whether there was anything to do.
@@ -143,7 +155,11 @@ impl Driver {
             Some(set) => self.downscaler.parts.cache.locate(set, pods),
             None => pods,
         };
-        match (self.next(entry, set.as_deref(), &pods), &set) {
+        let step = self.next(entry, set.as_deref(), &pods);
+        if step != Step::Advance {
+            self.called_last = matches!(step, Step::Call(_));
+        }
+        match (step, &set) {
             (Step::Advance, _) => self.advance(entry, set, pods).await?,
             (Step::Call(targets), _) => self.call(entry, selector, targets).await?,
             (Step::Fence, Some(set)) => self.fence(entry, set).await?,

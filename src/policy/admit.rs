@@ -89,14 +89,15 @@ pub fn ask(ledger: &mut Ledger, ask: &Ask, peers: &[Peer], now: &Now) -> Result<
     let progress = if let Purpose::Defer { to, needs_receipt } = ask.purpose {
         let same = entry.deferred.filter(|deferral| deferral.to == to);
         if same.is_none_or(|deferral| deferral.unconfirmed.is_some()) {
-            join(&mut entry, ask, now);
+            let earlier = entry.deferred.and_then(Deferral::accepted_target).filter(|_| needs_receipt);
+            join(&mut entry, ask, earlier.is_some(), now);
             let unconfirmed = same.map_or(Some(now.mark), |deferral| deferral.unconfirmed).filter(|_| needs_receipt);
-            entry.deferred = Some(Deferral { from: set.shape.replicas, to, unconfirmed });
+            entry.deferred = Some(Deferral { from: set.shape.replicas, to, unconfirmed, earlier });
             happened.extend((!needs_receipt).then_some(Happening::Deferred(to)));
         }
         Progress::Deferred(entry.awaited_receipt())
     } else {
-        join(&mut entry, ask, now);
+        join(&mut entry, ask, ask.purpose == Purpose::Lower, now);
         admit(&mut entry, ask, now)
     };
     if let Progress::Admitted { skipped } = &progress {
@@ -146,7 +147,8 @@ fn switch_endpoint(entry: &mut Entry, terms: &Terms, now: &Now) -> Result<Vec<Ha
     Ok(happened)
 }
 
-fn join(entry: &mut Entry, ask: &Ask, now: &Now) {
+/// With `keeps_others`, open ordinals that the request does not take are left to drain.
+fn join(entry: &mut Entry, ask: &Ask, keeps_others: bool, now: &Now) {
     if !entry.is_open() {
         entry.started_at = now.stamp();
     }
@@ -157,6 +159,8 @@ fn join(entry: &mut Entry, ask: &Ask, now: &Now) {
     if ask.purpose != Purpose::Lower {
         entry.asker = ask.asker.clone();
         entry.deferred = None;
+    }
+    if !keeps_others {
         for (ordinal, slot) in &mut entry.pods {
             if slot.is_open() && !ask.departure.ordinals.contains(*ordinal) {
                 slot.enter(State::Undoing, now);

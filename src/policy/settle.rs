@@ -51,17 +51,17 @@ pub fn next(entry: &Entry, facts: Facts<'_>, batch_size: usize, timing: &Timing,
         due.sort_by_key(|(slot, _)| slot.retry.map(|timer| timer.from));
         return Step::Call(due.into_iter().take(batch_size).map(|(_, target)| target).collect());
     }
+    due_write(entry, facts).unwrap_or_else(|| Step::Wait(next_timer(entry, facts, timing, now)))
+}
+
+/// The write to the set that [`next`] puts after any calls.
+pub fn due_write(entry: &Entry, facts: Facts<'_>) -> Option<Step> {
     // A controller that has not seen a scale-up yet may still delete the pod, which must then be prepared.
     if facts.set.is_some_and(|set| !set.controller_lags()) && entry.pods.values().any(needs_fence) {
-        return Step::Fence;
+        return Some(Step::Fence);
     }
-    if let Some(at) = entry.committed_at.filter(|_| entry.stamp_owed) {
-        return Step::Stamp(at);
-    }
-    if let Some(replicas) = lowest_count(entry, facts) {
-        return Step::Lower(replicas);
-    }
-    Step::Wait(next_timer(entry, facts, timing, now))
+    let stamp = entry.committed_at.filter(|_| entry.stamp_owed).map(Step::Stamp);
+    stamp.or_else(|| lowest_count(entry, facts).map(Step::Lower))
 }
 
 fn needs_fence(slot: &Slot) -> bool {
@@ -126,7 +126,7 @@ fn next_timer(entry: &Entry, facts: Facts<'_>, timing: &Timing, now: &Now) -> Op
 
 /// Makes every transition that needs no call: those that the facts show, and those that time brings.
 pub fn advance(entry: &mut Entry, facts: Facts<'_>, timing: &Timing, now: &Now) -> Vec<Happening> {
-    let mut happened = follow_set(entry, facts, now);
+    let mut happened = follow_set(entry, facts, timing, now);
     if let Some(reason) = facts.set.filter(|_| entry.is_open()).and_then(|set| expiry(entry, set, timing, now)) {
         happened.push(entry.abandon(&reason, now));
     }
@@ -170,7 +170,7 @@ pub fn advance(entry: &mut Entry, facts: Facts<'_>, timing: &Timing, now: &Now) 
 }
 
 /// Follows the set through a new generation, its deletion or its re-creation.
-fn follow_set(entry: &mut Entry, facts: Facts<'_>, now: &Now) -> Vec<Happening> {
+fn follow_set(entry: &mut Entry, facts: Facts<'_>, timing: &Timing, now: &Now) -> Vec<Happening> {
     let mut happened = Vec::new();
     if facts.set.is_none_or(|set| set.uid != entry.uid) {
         if entry.is_open() {
@@ -192,11 +192,13 @@ fn follow_set(entry: &mut Entry, facts: Facts<'_>, now: &Now) -> Vec<Happening> 
             (entry.uid, entry.generation) = (set.uid.clone(), 0);
         }
         happened.extend(entry.observe(set, now));
-        if entry.awaited_receipt().is_some_and(|receipt| set.settings.annotations.get(RECEIPT) == Some(&receipt))
-            && let Some(deferral) = &mut entry.deferred
-        {
-            deferral.unconfirmed = None;
-            happened.push(Happening::Deferred(deferral.to));
+        if let Some((deferral, receipt)) = entry.deferred.zip(entry.awaited_receipt()) {
+            if set.settings.annotations.get(RECEIPT) == Some(&receipt) {
+                entry.aim_at(set, deferral.to, now);
+                happened.push(Happening::Deferred(deferral.to));
+            } else if let Some(earlier) = deferral.earlier.filter(|_| now.left(entry.asked, timing.grace).is_zero()) {
+                entry.aim_at(set, earlier, now);
+            }
         }
     }
     happened

@@ -57,7 +57,7 @@ fn draining() -> (Index, Ledger) {
     let mut index = index(&[&a, &set("db-b", 2).labelled("zone", "b")]);
     index.update_budgets(Update::Apply(budget("db", &json!({"maxUnavailable": 1}))));
     let mut entry = Entry::new(&a, Endpoint::NONE, &now);
-    entry.deferred = Some(Deferral { from: 4, to: 2, unconfirmed: None });
+    entry.deferred = Some(Deferral { from: 4, to: 2, unconfirmed: None, earlier: None });
     entry.pods.insert(1, Slot { state: ledger::State::Undoing, called: true, ..Slot::new(&now) });
     entry.pods.insert(2, Slot { answer: Some(Answer::Acknowledged(pod(&a, 2).incarnation())), ..Slot::new(&now) });
     entry.pods.insert(3, Slot::new(&now));

@@ -12,7 +12,7 @@ use super::{
 use crate::model::{
     Timestamp,
     endpoint::Endpoint,
-    ordinals::{Ordinal, Ordinals},
+    ordinals::{Ordinal, Ordinals, Shape},
     settings::MIN_TIME,
     text::excerpt,
     workload::Workload,
@@ -43,6 +43,15 @@ pub struct Deferral {
     /// Set until the update that asked for it is seen to have been stored: validation may yet reject that update.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unconfirmed: Option<Mark>,
+    /// Meanwhile, the target that was accepted before. It stands if that update is not stored.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub earlier: Option<u32>,
+}
+
+impl Deferral {
+    pub fn accepted_target(self) -> Option<u32> {
+        if self.unconfirmed.is_some() { self.earlier } else { Some(self.to) }
+    }
 }
 
 /// Why the latest attempt ended, kept for a moment so that requests that wait on other replicas can say so.
@@ -136,7 +145,11 @@ impl Entry {
     }
 
     pub fn wanted_by(&self, set: &Workload) -> Ordinals {
-        if self.ignores_start { set.shape.without_start().wanted() } else { set.shape.wanted() }
+        self.wanted_in(&set.shape)
+    }
+
+    fn wanted_in(&self, shape: &Shape) -> Ordinals {
+        if self.ignores_start { shape.without_start().wanted() } else { shape.wanted() }
     }
 
     /// Whether a scale-down is still wanted.
@@ -184,11 +197,22 @@ impl Entry {
         Happening::Abandoned(reason)
     }
 
+    /// Makes `to` the accepted target of a deferred scale-down, and undoes the ordinals that it keeps.
+    pub fn aim_at(&mut self, set: &Workload, to: u32, now: &Now) {
+        self.deferred = Some(Deferral { from: set.shape.replicas, to, unconfirmed: None, earlier: None });
+        let kept = self.wanted_in(&set.shape.with_replicas(to));
+        for (_, slot) in self.pods.iter_mut().filter(|(ordinal, slot)| slot.is_open() && kept.contains(**ordinal)) {
+            slot.enter(State::Undoing, now);
+        }
+    }
+
     /// Follows a later generation of the set: what it no longer wants is committed, and what it wants again is undone.
     pub fn observe(&mut self, set: &Workload, now: &Now) -> Vec<Happening> {
         if set.uid != self.uid || set.generation <= self.generation {
             return Vec::new();
         }
+        // 0 stands for a generation that is not known.
+        let has_missed_one = self.generation > 0 && set.generation > self.generation + 1;
         self.generation = set.generation;
         let wanted = self.wanted_by(set);
         let mut committed = Vec::new();
@@ -211,6 +235,9 @@ impl Entry {
         match self.deferred {
             Some(deferral) if set.shape.replicas > deferral.from => {
                 happened.push(self.abandon("the set was scaled up.", now));
+            }
+            Some(_) if has_missed_one && self.pods.values().any(|slot| slot.state == State::Admitted) => {
+                happened.push(self.abandon("the set may have been scaled up just after its count was lowered.", now));
             }
             Some(deferral) if set.shape.replicas <= deferral.to => self.deferred = None,
             Some(deferral) => self.deferred = Some(Deferral { from: set.shape.replicas, ..deferral }),

@@ -61,7 +61,7 @@ fn the_largest_entry_and_slot_fit_the_room_that_is_kept_for_them() {
         skip_unreachable: true,
         ignores_start: true,
         asker: Asker::new(&"\\".repeat(999), &"€".repeat(999)),
-        deferred: Some(Deferral { from: u32::MAX, to: u32::MAX, unconfirmed: Some(now.mark) }),
+        deferred: Some(Deferral { from: u32::MAX, to: u32::MAX, unconfirmed: Some(now.mark), earlier: Some(u32::MAX) }),
         window: Some(now.timer(Duration::from_mins(6))),
         carried_stamp: Some(now.stamp()),
         committed_at: Some(now.stamp()),

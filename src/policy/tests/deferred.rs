@@ -115,3 +115,33 @@ fn a_skipped_pod_is_tried_again_while_others_drain_and_is_reported_if_it_goes() 
     scene.ask(3, Purpose::Lower).unwrap();
     assert_eq!(scene.happened.last(), Some(&Happening::Skipped(vec![3])));
 }
+
+#[test]
+fn another_target_replaces_an_accepted_one_only_once_its_update_is_stored() {
+    for (to, stored, open) in
+        [(4, true, &[4][..]), (4, false, &[2, 3, 4]), (1, true, &[1, 2, 3, 4]), (1, false, &[2, 3, 4])]
+    {
+        let mut scene = draining();
+        let asked = scene.ask(to, Purpose::Defer { to, needs_receipt: true });
+        let Ok(Progress::Deferred(Some(receipt))) = asked else { panic!("{asked:?}") };
+        assert!(matches!(scene.step(), Step::Wait(_)), "no pod is called or undone meanwhile");
+        if stored {
+            scene.set = scene.set.clone().annotated(RECEIPT, &receipt);
+        }
+        scene.wait(GRACE);
+        scene.answer(|_| status(204));
+        scene.step();
+        assert_eq!(scene.states(), Vec::from_iter(open.iter().map(|ordinal| (*ordinal, State::Preparing))));
+        assert!(admit::repeats_deferral(&scene.ledger, &scene.set, if stored { to } else { 2 }));
+    }
+}
+
+#[test]
+fn a_scale_up_cancels_even_if_the_step_before_it_was_never_seen() {
+    let mut scene = draining();
+    scene.ask(4, Purpose::Lower).unwrap();
+    scene.scale(4);
+    scene.scale(5);
+    scene.step();
+    assert!(!scene.entry().is_open() && scene.failure().contains("scaled up"));
+}

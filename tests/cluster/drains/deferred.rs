@@ -157,3 +157,32 @@ fn a_change_that_lowers_the_count_and_is_then_rejected_as_invalid_drains_nothing
     fixture.wait_until_idle();
     fixture.assert_untouched("db", 3);
 }
+
+#[test]
+fn a_rejected_change_of_target_leaves_the_accepted_drain_as_it_was() {
+    let fixture = setup().flag("-downscale.grace=6s").start();
+    fixture.deploy(&deferring(Workload::prepared("db", 4)));
+    fixture.pods_of("db").on_post(draining());
+    fixture.scale("db", 1).succeeds().warns(DEFERRED);
+
+    fixture.patch("db", &json!({"spec": {"replicas": 3, "minReadySeconds": -1}})).fails_with("spec.minReadySeconds");
+
+    assert_draining(&fixture, &["db-1", "db-2", "db-3"]);
+    fixture.pods_of("db").on_post(Reply::ok());
+    wait_for_count(&fixture, "db", 1);
+    assert_eq!(fixture.pods_of("db").deleted(), NOBODY);
+}
+
+#[test]
+fn the_count_is_lowered_although_some_pod_is_always_due_to_be_asked_again() {
+    let fixture = setup().flag("-pods.concurrency=1").start();
+    fixture.deploy(&deferring(Workload::prepared("db", 5)));
+    fixture.pods_of("db").on_post(draining().after(std::time::Duration::from_millis(600)));
+    fixture.pod("db-4").on_post(Reply::ok());
+
+    fixture.scale("db", 0).succeeds().warns(DEFERRED);
+
+    wait_for_count(&fixture, "db", 4);
+    fixture.pods_of("db").on_post(Reply::ok());
+    wait_for_count(&fixture, "db", 0);
+}
