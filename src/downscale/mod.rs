@@ -11,6 +11,8 @@ pub mod report;
 mod request;
 #[cfg(test)]
 pub mod simulation;
+#[cfg(test)]
+mod tests;
 
 use std::{
     collections::BTreeSet,
@@ -42,6 +44,7 @@ use crate::{
 /// How long a stopping process stays to undo what only its memory knows of.
 const WIND_DOWN: Duration = Duration::from_secs(10);
 
+#[derive(Clone)]
 pub struct Parts {
     pub process: Arc<Process>,
     pub cache: Arc<Cache>,
@@ -85,7 +88,7 @@ impl Downscaler {
         mut change: impl FnMut(&mut Ledger, &Now) -> (T, Vec<Happening>) + Send + 'static,
     ) -> Result<T, journal::Error> {
         let (reporter, about, mut told) = (self.parts.reporter.clone(), subject.clone(), Vec::new());
-        let edit = journal.edit(move |ledger, now| {
+        let change = move |ledger: &mut Ledger, now: &Now| {
             let (result, mut happened) = change(ledger, now);
             // A debt that is dropped is reported first: after the write, a crash would leave nobody who knows.
             for dropped in happened.extract_if(.., |it| matches!(it, Happening::CannotUndo(..))) {
@@ -95,12 +98,14 @@ impl Downscaler {
                 }
             }
             (result, happened)
-        });
-        let (result, happened) = edit.await?;
-        for happening in &happened {
-            self.parts.reporter.report(&subject, happening);
-        }
-        Ok(result)
+        };
+        let reporter = self.parts.reporter.clone();
+        let report = move |(_, happened): &(T, Vec<Happening>)| {
+            for happening in happened {
+                reporter.report(&subject, happening);
+            }
+        };
+        Ok(journal.edit_then(change, report).await?.0)
     }
 
     /// Edits the entry that `known` is a copy of. `None` if that entry is gone, or if `change` declines.
@@ -136,6 +141,10 @@ impl Downscaler {
         self.stopping.store(true, Ordering::Relaxed);
         let journals = self.parts.journals.all().into_iter().chain(self.spare_journals.all());
         let journals: Vec<_> = journals.filter(|journal| !journal.durable).collect();
+        for journal in &journals {
+            // Waits for an edit that has not seen `stopping`. Memory cannot fail to be written.
+            let _ = journal.edit(|_, _| ()).await;
+        }
         let is_busy = |journal: &Arc<Journal>| {
             journal.view().ledger.scale_downs.values().any(|it| it.is_open() && it.deferred.is_none())
         };
@@ -144,7 +153,6 @@ impl Downscaler {
                 .await;
         for journal in &journals {
             for (key, entry) in &journal.view().ledger.scale_downs {
-                // Memory cannot fail to be written.
                 let _ = self.abandon(journal, key, entry, "stepdown is shutting down. Retry.".into()).await;
                 self.drive(journal, key);
             }

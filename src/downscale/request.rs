@@ -112,9 +112,7 @@ impl Downscaler {
             warnings.extend(self.rehearse(&journal, change, &terms).await?);
             return Ok(Allowed { warnings, receipt: None });
         }
-        if !journal.durable && self.stopping.load(Ordering::Relaxed) {
-            return Err(Refusal::Stopping);
-        }
+
         let mut joined = None;
         loop {
             let ask = Ask { joined, ..self.gather(&journal, change, &terms).await? };
@@ -176,11 +174,17 @@ impl Downscaler {
         }
     }
 
-    pub(super) async fn submit(&self, journal: &Journal, ask: Ask) -> Result<Progress, Refusal> {
-        let (cache, subject) = (self.parts.cache.clone(), Subject::of_set(&ask.set, &ask.asker));
-        let decide = move |ledger: &mut Ledger, now: &_| match admit::ask(ledger, &ask, &cache.peers(&ask.set), now) {
-            Ok((progress, happened)) => (Ok(progress), happened),
-            Err(refusal) => (Err(refusal), Vec::new()),
+    pub(super) async fn submit(self: &Arc<Self>, journal: &Journal, ask: Ask) -> Result<Progress, Refusal> {
+        let (this, subject) = (self.clone(), Subject::of_set(&ask.set, &ask.asker));
+        let needs_this_process = !journal.durable && ask.joined.is_none();
+        let decide = move |ledger: &mut Ledger, now: &_| {
+            if needs_this_process && this.stopping.load(Ordering::Relaxed) {
+                return (Err(Refusal::Stopping), Vec::new());
+            }
+            match admit::ask(ledger, &ask, &this.parts.cache.peers(&ask.set), now) {
+                Ok((progress, happened)) => (Ok(progress), happened),
+                Err(refusal) => (Err(refusal), Vec::new()),
+            }
         };
         self.record(journal, subject, decide).await?
     }

@@ -3,6 +3,8 @@
 pub mod lease;
 mod mirror;
 mod store;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 use std::{
@@ -75,22 +77,23 @@ pub struct Journal {
     commands: mpsc::UnboundedSender<Command>,
 }
 
-struct Pending<F, T> {
+struct Pending<F, S, T> {
     change: F,
+    stored: S,
     result: Option<T>,
     reply: oneshot::Sender<Result<T, Error>>,
 }
 
-impl<F: FnMut(&mut Ledger, &Now) -> T + Send, T: Send> Edit for Pending<F, T> {
+impl<F: FnMut(&mut Ledger, &Now) -> T + Send, S: FnOnce(&T) + Send, T: Send> Edit for Pending<F, S, T> {
     fn apply(&mut self, ledger: &mut Ledger, now: &Now) {
         self.result = (!self.reply.is_closed()).then(|| (self.change)(ledger, now));
     }
 
     fn finish(self: Box<Self>, written: Result<(), Error>) {
-        let Self { result, reply, .. } = *self;
+        let Self { stored, result, reply, .. } = *self;
         if let Some(result) = written.map(|()| result).transpose() {
             // Nobody listens if the request was given up meanwhile.
-            let _ = reply.send(result);
+            let _ = reply.send(result.inspect(stored));
         }
     }
 }
@@ -115,8 +118,17 @@ impl Journal {
         &self,
         change: impl FnMut(&mut Ledger, &Now) -> T + Send + 'static,
     ) -> Result<T, Error> {
+        self.edit_then(change, |_| ()).await
+    }
+
+    /// The same, and `stored` runs after the write even if the caller has stopped waiting by then.
+    pub async fn edit_then<T: Send + 'static>(
+        &self,
+        change: impl FnMut(&mut Ledger, &Now) -> T + Send + 'static,
+        stored: impl FnOnce(&T) + Send + 'static,
+    ) -> Result<T, Error> {
         let (reply, result) = oneshot::channel();
-        self.send(Command::Edit(Box::new(Pending { change, result: None, reply })));
+        self.send(Command::Edit(Box::new(Pending { change, stored, result: None, reply })));
         let why = || if self.is_retired() { "its namespace has gone" } else { "stepdown is shutting down" };
         result.await.unwrap_or_else(|_| Err(Error::Unavailable(why().into())))
     }
