@@ -15,7 +15,7 @@ use crate::{
         Timestamp,
         settings::{LAST_DOWNSCALE, RECEIPT},
     },
-    policy::{admit::Purpose, checks, refusal::Refusal},
+    policy::{admit::Purpose, checks, refusal::Refusal, start},
 };
 
 pub struct MutateDownscale;
@@ -60,7 +60,13 @@ fn patched(reason: &'static str, operations: impl IntoIterator<Item = PatchOpera
 /// The stamp is stored with the change or not at all, so it never tells of a scale-down that did not happen.
 fn stamp(shrink: &Shrink<'_>) -> Verdict {
     let parts = &shrink.scaling.call.context.downscaler.parts;
-    if shrink.scaling.is_scale || parts.zone_tracker.is_some() || shrink.old.settings.prepares() != Ok(true) {
+    // Such a change may turn out to remove no pod. If it does remove one, the stamp follows the commit.
+    let is_unsure = start::is_in_question(&shrink.old, &shrink.scaling.to);
+    if shrink.scaling.is_scale
+        || is_unsure
+        || parts.zone_tracker.is_some()
+        || shrink.old.settings.prepares() != Ok(true)
+    {
         return Verdict::allow("unchanged");
     }
     let now = parts.process.wall();

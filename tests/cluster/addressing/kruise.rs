@@ -104,6 +104,11 @@ fn a_first_start_is_refused_until_the_set_says_whether_kruise_honours_it() {
         fixture.patch("db", &annotation("stepdown.dev/kruise-start-ordinal", word)).succeeds();
         fixture.patch("db", &start).succeeds();
         assert_outcome(&fixture, "db", prepared, &left);
+        if gate {
+            fixture.wait_for_stamp("db");
+        } else {
+            assert_eq!(fixture.annotation("db", crate::support::LAST_DOWNSCALE), None);
+        }
     }
 }
 
