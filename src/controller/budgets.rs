@@ -82,7 +82,7 @@ fn look(downscaler: &Downscaler) -> Vec<Seen> {
                 namespace: namespace.clone(),
                 name: coverage.budget.name.clone(),
                 uid: coverage.budget.uid.clone(),
-                is_broken: coverage.budget.rule.is_err() || budget_status::overlaps(view, coverage).next().is_some(),
+                is_broken: coverage.budget.rule.is_err() || !budget_status::overlaps(view, coverage).is_empty(),
                 status: budget_status::status(view, coverage),
             }));
         });

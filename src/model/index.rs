@@ -7,6 +7,7 @@ use std::{
 
 use super::{
     budget::{Budget, Partitions},
+    labels::Labels,
     ordinals::{Ordinal, Ordinals, ordinal_in},
     pod::Pod,
     slice::{self, Listing, Slice},
@@ -157,12 +158,12 @@ impl Index {
         named.find(|set| pod.owner.as_ref() == Some(&set.uid)).zip(ordinal_in(&pod.name, name))
     }
 
-    /// The budgets that select this pod, by name. Only those that ask for one of its labels' values are tried.
-    pub fn budgets_of(&self, pod: &Pod) -> Vec<&Coverage> {
-        let values = pod.labels.iter().map(|(_, value)| value).chain([""]);
+    /// The budgets that select these labels, by name. Only those that ask for one of their values are tried.
+    pub fn budgets_of(&self, labels: &Labels) -> Vec<&Coverage> {
+        let values = labels.iter().map(|(_, value)| value).chain([""]);
         let names: BTreeSet<_> = values.filter_map(|value| self.budgets_by_value.get(value)).flatten().collect();
         let candidates = names.into_iter().filter_map(|name| self.budgets.get(name));
-        candidates.filter(|it| pod.labels.contains_all(&it.budget.selector)).collect()
+        candidates.filter(|it| labels.contains_all(&it.budget.selector)).collect()
     }
 
     pub fn covered<'a>(&'a self, coverage: &'a Coverage) -> impl Iterator<Item = &'a Arc<Workload>> {

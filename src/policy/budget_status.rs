@@ -1,9 +1,11 @@
 //! What a budget's status says.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 
-use super::eviction::{self, Denial, View};
-use crate::model::{index::Coverage, names::first_few};
+use super::eviction::{self, Member, View};
+use crate::model::{budget::Rule, index::Coverage, names::first_few, workload::Workload};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -17,14 +19,27 @@ pub struct Status {
     pub problem: Option<String>,
 }
 
-/// Another budget that selects one of the same sets.
-pub fn overlaps<'a>(view: View<'a>, coverage: &'a Coverage) -> impl Iterator<Item = &'a String> {
-    let shares = |other: &Coverage| other.sets.keys().any(|key| coverage.sets.contains_key(key));
-    view.index
-        .budgets
-        .iter()
-        .filter(move |(name, other)| **name != coverage.budget.name && shares(other))
-        .map(|(name, _)| name)
+/// The other budgets that select one of the same sets.
+pub fn overlaps<'a>(view: View<'a>, coverage: &'a Coverage) -> BTreeSet<&'a String> {
+    let budgets = view.index.covered(coverage).flat_map(|set| view.index.budgets_of(&set.settings.labels));
+    budgets.map(|other| &other.budget.name).filter(|name| **name != coverage.budget.name).collect()
+}
+
+fn allowed_in(view: View<'_>, coverage: &Coverage, rule: &Rule, set: &Workload) -> u32 {
+    let members = view.index.pods_of(set).map(|(ordinal, pod)| Member { set, ordinal, pod });
+    let mut candidates = members.filter(|it| {
+        it.pod.ready && !view.ledger.is_reserved(&set.key, it.ordinal) && eviction::is_free(view, *it).is_ok()
+    });
+    let may_go = |member: &Member<'_>| eviction::judge(view, coverage, *member, None).is_ok();
+    if rule.partitioner.is_some() {
+        return u32::try_from(candidates.filter(may_go).count()).unwrap_or(u32::MAX);
+    }
+    // In zone mode they all get the same verdict.
+    if candidates.next().as_ref().is_some_and(may_go) {
+        rule.limit(set).min(set.expected_pods()).saturating_sub(eviction::down_in(view, set, None).total())
+    } else {
+        0
+    }
 }
 
 pub fn status(view: View<'_>, coverage: &Coverage) -> Status {
@@ -35,29 +50,8 @@ pub fn status(view: View<'_>, coverage: &Coverage) -> Status {
         _ if coverage.sets.len() < 2 => Some("selects fewer than two sets".into()),
         _ => None,
     };
-    let allowed = coverage.budget.rule.iter().filter(|_| problem.is_none()).flat_map(|rule| {
-        sets().map(|set| {
-            let may_go = |ordinal| -> Result<(), Denial> {
-                let pod = view
-                    .index
-                    .pod_of(set, ordinal)
-                    .filter(|pod| pod.ready && !view.ledger.is_reserved(&set.key, ordinal));
-                eviction::judge(
-                    view,
-                    coverage,
-                    eviction::Member { set, ordinal, pod: pod.ok_or(Denial::Behind)? },
-                    None,
-                )
-            };
-            let mut free = view.index.pods_named(&set.key).filter(|(ordinal, _)| may_go(*ordinal).is_ok());
-            if rule.partitioner.is_some() {
-                return u32::try_from(free.count()).unwrap_or(u32::MAX);
-            }
-            let left =
-                rule.limit(set).min(set.expected_pods()).saturating_sub(eviction::down_in(view, set, None).total());
-            if left > 0 && free.next().is_some() { left } else { 0 }
-        })
-    });
+    let rule = coverage.budget.rule.iter().filter(|_| problem.is_none());
+    let allowed = rule.flat_map(|rule| sets().map(move |set| allowed_in(view, coverage, rule, set)));
     Status {
         observed_generation: coverage.budget.generation,
         zones: coverage.sets.len(),

@@ -124,7 +124,7 @@ pub enum Grant {
 
 /// The one budget that selects the pod.
 pub fn budget_of<'a>(index: &'a Index, pod: &Pod) -> Result<Option<&'a Coverage>, Denial> {
-    match index.budgets_of(pod).as_slice() {
+    match index.budgets_of(&pod.labels).as_slice() {
         [] => Ok(None),
         [only] => Ok(Some(only)),
         several => Err(Denial::Overlap(first_few(several.iter().map(|it| &it.budget.name)))),
@@ -191,12 +191,11 @@ pub fn judge(
         return Ok(());
     }
     others_are_quiet(view, coverage, set)?;
-    let shares_partition = |ordinal| partition.is_none_or(|it| coverage.ordinals(&set.key, it).contains(&ordinal));
-    if let Some(ordinal) = reservations::overstayers(view, set).find(|ordinal| shares_partition(*ordinal)) {
+    if let Some(ordinal) = reservations::overstayers(view, set).next() {
         return Err(Denial::Yielding(set.key.pod(ordinal)));
     }
     match partition {
-        Some(partition) => within_partition(view, coverage, rule, (set, partition), limit),
+        Some(partition) => within_partition(view, coverage, rule, (set, partition), limit, in_place_of_zero.is_some()),
         None => within_zones(view, coverage, member, limit),
     }
 }
@@ -261,12 +260,14 @@ fn within_partition(
     rule: &Rule,
     (own, partition): (&Workload, &str),
     limit: u32,
+    is_rollout: bool,
 ) -> Result<(), Denial> {
     let (mut down, mut clears_in) = (Down::default(), None);
     for set in view.index.covered(coverage).filter(|set| set.key != own.key && set.shape.replicas > 0) {
         let ordinals = coverage.ordinals(&set.key, partition);
-        // A zone that is running but has no pod for the partition leaves it a copy short.
-        down.unknown += u32::from(ordinals.is_empty());
+        // A zone that is running but has no pod for the partition leaves it a copy short. A rollout cannot wait for that
+        // to end: the other zones' scale-downs, which would end it, wait for the rollout.
+        down.unknown += u32::from(ordinals.is_empty() && !is_rollout);
         for ordinal in ordinals {
             let Some(pod) = view.index.pod_of(set, *ordinal) else {
                 down.unknown += 1;

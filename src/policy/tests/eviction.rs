@@ -280,7 +280,7 @@ proptest! {
             (budget.selector, budget.generation) = (selector.into_iter().collect(), generation);
             index.update_budgets(if stays { Update::Apply(budget) } else { Update::Delete(budget) });
             let searched = index.budgets.iter().filter(|(_, it)| pod.labels.contains_all(&it.budget.selector));
-            let found: Vec<_> = index.budgets_of(&pod).into_iter().map(|it| &it.budget.name).collect();
+            let found: Vec<_> = index.budgets_of(&pod.labels).into_iter().map(|it| &it.budget.name).collect();
             prop_assert_eq!(found, searched.map(|(name, _)| name).collect::<Vec<_>>());
         }
     }
@@ -292,4 +292,20 @@ fn a_relist_shares_the_pods_that_have_not_changed_and_no_others() {
     let held = &index.pods["a-0"];
     assert!(std::sync::Arc::ptr_eq(held, &index.share(Pod::clone(held))));
     assert!(!index.share(Pod { ready: false, ..Pod::clone(held) }).ready);
+}
+
+#[test]
+fn refused_drains_in_several_partitions_of_a_zone_lapse_together() {
+    let mut zones = Zones::new(Some(&by_partition(json!({}))));
+    let turn = (0..200).find(|second| {
+        for (name, from) in [("a-0", 0), ("a-1", 30)] {
+            if *second >= from && second % 5 == 0 {
+                let _ = zones.evict(name);
+            }
+        }
+        zones.sweep();
+        zones.scene.wait(SECOND);
+        zones.scene.ledger.reserver_in("db", &fixtures::set("b", 3).key).is_none()
+    });
+    assert!(turn.is_some_and(|second| (40..=65).contains(&second)), "{turn:?}");
 }

@@ -217,3 +217,17 @@ fn a_stall_at_the_last_pods_is_still_a_stall() {
     }
     assert_eq!(zones.hold(), ("c".into(), Hold::Unavailable { missing: 0, unready: 3 }));
 }
+
+#[test]
+fn zones_that_have_yet_to_follow_a_scale_down_are_rolled_under_a_partition_budget() {
+    let mut zones = Zones::new(Some(&json!({"podNamePartitionRegex": ".-(.)"})));
+    zones.put_set(fixtures::set("a", 2));
+    zones.remove("a-2");
+    zones.release("r2", "3");
+    for batch in [&["a-0", "a-1"][..], &["b-0", "b-1", "b-2"], &["c-0", "c-1", "c-2"]] {
+        assert_eq!(zones.deleted(), batch);
+        for name in batch {
+            zones.replace(name, true);
+        }
+    }
+}

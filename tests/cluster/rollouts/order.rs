@@ -136,3 +136,16 @@ fn each_flag_turns_off_its_own_controller_and_leaves_the_other() {
     assert_eq!(taken_down(&fixture, &SETS), ["db-a-0", "db-b-0"]);
     assert_eq!(fixture.replicas_of("db-b"), 2);
 }
+
+#[test]
+fn an_explicit_interval_spaces_the_deletions() {
+    let fixture = setup().flag("-reconcile.interval=3s").start();
+    fixture.deploy_all(&zones(1));
+
+    let released = std::time::Instant::now();
+    fixture.release(&SETS, NEW);
+    fixture.wait_until_rolled(&SETS);
+
+    let last = fixture.outages(&SETS).into_iter().map(|outage| outage.from).max().unwrap();
+    assert!(last - released >= Duration::from_secs(6), "three deletions need three passes");
+}
