@@ -20,7 +20,7 @@ use crate::{
         paths::SECRETS,
         registrations::{Registrations, Targets},
     },
-    policy::rotation::{self, Facts, Step, Wanted},
+    policy::rotation::{self, Facts, Leaf, Step, Wanted},
     process::Process,
     telemetry::metrics::Metrics,
     tls::{
@@ -75,13 +75,19 @@ struct Progress {
 }
 
 impl Keeper {
-    /// Returns when a certificate with every wanted name is served and, if we can see to that, trusted.
+    /// Returns when a certificate is served that has a wanted name and, if we can see to that, all of them and trust.
     pub async fn start(self) {
         let (keeper, (sender, mut progress)) = (Arc::new(self), watch::channel(Progress::default()));
         keeper.process.spawn(keeper.clone().run(sender));
-        let is_named = |pair: &Pair| keeper.options.wanted.is_named_in(&pair.leaf);
+        let wanted = &keeper.options.wanted;
+        let serves = |test: fn(&Wanted, &Leaf) -> bool| {
+            move |progress: &Progress| progress.served.as_ref().is_some_and(|pair| test(wanted, &pair.leaf))
+        };
         // It fails only when the process stops.
-        let _ = progress.wait_for(|progress| progress.served.as_ref().is_some_and(is_named)).await;
+        let _ = progress.wait_for(serves(Wanted::is_partly_named_in)).await;
+        if timeout(PUBLICATION, progress.wait_for(serves(Wanted::is_named_in))).await.is_err() {
+            tracing::warn!("the certificate lacks a name until its successor is seen to be trusted");
+        }
         if !keeper.options.inject {
             return;
         }
@@ -105,20 +111,18 @@ impl Keeper {
             if latest != targets {
                 (targets, seen) = (latest, Instant::now());
             }
-            let (mut wait, mut failed, mut injection_failed) = (Duration::MAX, false, false);
-            match self.advance(&targets, seen, &mut served).await {
-                Ok((stored, until_due)) => {
-                    let started = Instant::now();
-                    injection_failed =
-                        self.options.inject && !injector.publish(&self.client, &targets, stored.bundle()).await;
-                    wait = until_due.saturating_sub(started.elapsed());
-                }
-                Err(error) => {
-                    failed = true;
-                    tracing::error!(secret = self.options.secret, %error, "cannot keep the certificate's Secret; trying again");
-                }
+            let mut bundle = None;
+            let until_due = self.advance(&targets, seen, &mut served, &mut bundle).await;
+            if let Err(error) = &until_due {
+                tracing::error!(secret = self.options.secret, %error, "cannot keep the certificate's Secret; trying again");
             }
-            if failed || injection_failed {
+            let started = Instant::now();
+            let injection_failed = match bundle.filter(|_| self.options.inject) {
+                Some(bundle) => !injector.publish(&self.client, &targets, &bundle).await,
+                None => false,
+            };
+            let mut wait = until_due.as_ref().map_or(Duration::MAX, |wait| wait.saturating_sub(started.elapsed()));
+            if until_due.is_err() || injection_failed {
                 // A short-lived certificate cannot afford a long pause.
                 retry = (retry * 2).min(LONGEST_RETRY).min(self.options.wanted.lifetime / 10);
                 wait = wait.min(retry);
@@ -134,20 +138,25 @@ impl Keeper {
         }
     }
 
-    /// Takes every step that is due. Returns what the Secret then holds, and how long it is until the next.
+    /// Takes every step that is due, and returns how long it is until the next.
+    ///
+    /// `served` and `bundle` follow each good certificate that is read, so they are of use even if a write then fails.
     async fn advance(
         &self,
         targets: &Targets,
         seen: Instant,
         served: &mut Option<Pair>,
-    ) -> Result<(Stored, Duration), Error> {
+        bundle: &mut Option<Vec<u8>>,
+    ) -> Result<Duration, Error> {
         let SelfSigned { secret: name, wanted, organization, .. } = &self.options;
         for _ in 0..MOST_READS {
             let mut secret: Secret = self.client.get(&SECRETS.object(&self.home, name)).await?.unwrap_or_default();
             let (mut stored, now) = (Stored(secret.data.take().unwrap_or_default()), self.process.wall());
             let (current, next) = (stored.current(), stored.next());
             match &current {
-                Ok(current) if current.leaf.not_after > now => *served = Some(self.serve(current)),
+                Ok(current) if current.leaf.not_after > now => {
+                    (*served, *bundle) = (Some(self.serve(current)), Some(stored.bundle().to_vec()))
+                }
                 Err(cause) if !stored.0.is_empty() => {
                     tracing::warn!(secret = name, %cause, "the stored certificate is damaged; replacing it");
                 }
@@ -163,7 +172,7 @@ impl Keeper {
             };
             let issue = |names: &[String]| Pair::issue(names, organization, now, wanted.lifetime);
             let taken = match rotation::step(wanted, facts) {
-                Step::Wait(wait) => return Ok((stored, wait)),
+                Step::Wait(wait) => return Ok(wait),
                 Step::Issue(names) => {
                     stored.settle_on(&issue(&names)?);
                     "issued"

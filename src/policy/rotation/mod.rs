@@ -63,6 +63,10 @@ impl Wanted {
         self.names.iter().all(|name| leaf.names.contains(name))
     }
 
+    pub fn is_partly_named_in(&self, leaf: &Leaf) -> bool {
+        self.names.iter().any(|name| leaf.names.contains(name))
+    }
+
     /// Keeping the other names stops replicas with different flags from replacing each other's certificates for ever.
     fn names_and_those_of(&self, leaf: &Leaf) -> Vec<String> {
         self.names.iter().chain(leaf.names.iter().filter(|name| !self.names.contains(name))).cloned().collect()
@@ -113,6 +117,8 @@ fn staged(wanted: &Wanted, current: &Leaf, next: &Leaf, facts: Facts<'_>) -> Ste
     let mut settling = wanted.settling();
     if !wanted.is_named_in(current) {
         settling = settling.min(HURRY);
+    }
+    if !wanted.is_partly_named_in(current) {
         wait = wait.min((HURRY * 3).saturating_sub(between(facts.since.unwrap_or_default(), facts.now)));
     }
     if let Some(trusted_for) = facts.next_trusted_for {

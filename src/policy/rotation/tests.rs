@@ -73,3 +73,11 @@ fn a_new_certificate_is_not_due_at_once_when_it_is_backdated_or_the_flag_has_gro
         assert_eq!(step(&wanted("a", lifetime), Facts { current: Some(&leaf), ..Facts::default() }), wait(10));
     }
 }
+
+#[test]
+fn a_name_that_works_is_not_given_up_for_a_successor_that_nobody_trusts() {
+    let (wanted, old, new) = (wanted("a,b", DAY), leaf("a", 0, DAY), leaf("a,b", 10, DAY + 10));
+    let facts = Facts { current: Some(&old), next: Some(&new), since: Some(at(10)), now: at(99), ..Facts::default() };
+    assert_eq!(step(&wanted, facts), wait(1800));
+    assert_eq!(step(&wanted, Facts { next_trusted_for: Some(HURRY), ..facts }), Promote);
+}

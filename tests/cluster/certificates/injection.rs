@@ -111,3 +111,22 @@ fn with_injection_off_nothing_is_patched_and_failure_policies_are_still_shown() 
     wait_until("the series to go", || shown("ValidatingWebhook", ignoring, "Ignore").is_none());
     assert!(fixture.api_requests().iter().all(|request| request.verb != "patch"));
 }
+
+#[test]
+fn a_secret_that_cannot_be_renewed_is_still_published() {
+    let fixture = swapped().replicas(0).start();
+    fixture.permit_all();
+    let mut replica = fixture.self_signing().spawn();
+    replica.wait_until_ready();
+    replica.process.kill();
+    fixture.api().patch(&fixture.secret_path(), &json!({"immutable": true}));
+
+    // A name that the stored certificate lacks makes its renewal due.
+    let names = format!("-server-tls.self-signed-cert.dns-name={},another.test", super::LOOPBACK);
+    let mut replica = fixture.self_signing().flag(&names).spawn();
+    let added = register(&fixture, "added", &labels(fixture.namespace(), "true"));
+
+    wait_until("the bundle", || bundle_of(&fixture.api().get(&added)) == fixture.stored("ca"));
+    replica.wait_until_ready();
+    assert!(!replica.logged("cannot keep the certificate's Secret; trying again").is_empty());
+}

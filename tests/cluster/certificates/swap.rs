@@ -4,7 +4,7 @@ use http::Method;
 use serde_json::{Value, json};
 
 use super::{REGISTRATIONS, self_signed::rsa_secret};
-use crate::harness::{Fixture, Launch, Network, Registration, Replica, Reply, Workload, wait_until};
+use crate::harness::{Fixture, Launch, Network, Registration, Replica, Reply, Workload, budget, wait_until};
 use crate::support::{LABELLED, PODS_FAILED, setup_alone};
 
 const SERVICE: &str = "mimir-rollout-operator";
@@ -140,4 +140,22 @@ fn it_becomes_ready_does_its_job_and_says_once_what_the_role_lacks() {
     replica.wait_until_ready();
     let status = format!("patch on zoneawarepoddisruptionbudgets.{GROUP}/status");
     assert_eq!(missing(&replica), [&lacking[..], &[&status]].concat());
+
+    for (path, mut registration) in fixture.registrations() {
+        registration["webhooks"][0]["clientConfig"]["service"]["port"] = replica.address("https").port().into();
+        fixture.api().patch(&path, &json!({"webhooks": registration["webhooks"]}));
+    }
+    fixture.wait_for_verdict("kept", 1, Some(LABELLED));
+    let (sets, spec) = (["db-a", "db-b"], json!({"maxUnavailable": 1}));
+    let budgets = fixture.path(&format!("{GROUP}/v1"), "zoneawarepoddisruptionbudgets");
+    wait_until("the budget", || fixture.api().request(Method::POST, &budgets, &budget("db", "db", &spec)).is_success());
+    wait_until("a rollout's start", || {
+        let update = json!({"spec": {"template": {"metadata": {"annotations": {"version": "2"}}}}});
+        sets.iter().all(|set| fixture.api().request(Method::PATCH, &fixture.set_path(set), &update).is_success())
+    });
+    fixture.wait_until_rolled(&sets);
+    fixture.pod("db-a-0").pending(true);
+    wait_until("an eviction", || fixture.evict("db-a-0").is_success());
+    fixture.evict("db-b-0").refused(429, "the budget db is spent");
+    fixture.assert_one_zone_down_at_a_time(&sets);
 }
