@@ -11,6 +11,7 @@ mod compare;
 mod connection;
 mod disruptions;
 mod feed;
+mod following;
 mod growth;
 mod reviews;
 mod server;
@@ -27,12 +28,13 @@ use server::Program;
 const ROUNDS: usize = 5;
 
 type Part = (&'static str, fn(&Bench));
-const PARTS: [Part; 6] = [
+const PARTS: [Part; 7] = [
     ("start", compare::start),
     ("reviews", compare::reviews),
     ("scale", compare::scale),
     ("ledger", disruptions::ledger),
     ("rollout", disruptions::rollout),
+    ("following", following::run),
     ("growth", growth::run),
 ];
 

@@ -78,7 +78,11 @@ pub fn data(sources: &[Source<'_>], domain: Domain<'_>) -> Result<Data, Problem>
     }
     let (mut members, mut services) = (Vec::new(), BTreeSet::new());
     for source in sources {
-        let service = service_address(source, domain)?;
+        let service = match service_address(source, sources, domain) {
+            // A port's name cannot be looked up with no pod at all, and then there is nothing to list.
+            Err(_) if source.set.shape.replicas == 0 && source.pods.is_empty() => continue,
+            service => service?,
+        };
         members.extend(members_of(source, &service)?);
         services.insert(service);
     }
@@ -93,7 +97,11 @@ pub fn data(sources: &[Source<'_>], domain: Domain<'_>) -> Result<Data, Problem>
     ]))
 }
 
-fn service_address(Source { set, pods, .. }: &Source<'_>, domain: Domain<'_>) -> Result<String, Invalid> {
+fn service_address(
+    Source { set, pods, .. }: &Source<'_>,
+    all: &[Source<'_>],
+    domain: Domain<'_>,
+) -> Result<String, Invalid> {
     if set.service_name.is_empty() {
         return Err(Invalid::NoServiceName);
     }
@@ -101,9 +109,12 @@ fn service_address(Source { set, pods, .. }: &Source<'_>, domain: Domain<'_>) ->
     let number = match set.settings.parsed(MEMBERS_PORT, Port::parse)? {
         None => return Ok(host),
         Some(Port::Number(number)) => number,
-        Some(named) => pods.values().find_map(|pod| named.on(pod)).ok_or_else(|| {
-            Invalid::value(MEMBERS_PORT, &named.to_string(), "no pod has a container port of that name")
-        })?,
+        Some(named) => {
+            let others = all.iter().filter(|_| pods.is_empty()).flat_map(|other| other.pods.values());
+            pods.values().chain(others).find_map(|pod| named.on(pod)).ok_or_else(|| {
+                Invalid::value(MEMBERS_PORT, &named.to_string(), "no pod has a container port of that name")
+            })?
+        }
     };
     Ok(format!("{host}:{number}"))
 }
@@ -183,5 +194,17 @@ mod tests {
         let set = |name, group| Arc::new(fixtures::set(name, 1).labelled("rollout-group", group));
         let (shared, others) = sharers(vec![set("a", "new"), set("b", "old"), set("c", "old")], &["uid-c".into()]);
         assert_eq!((shared.len(), others[0].key.name.as_str()), (2, "a"));
+    }
+
+    #[test]
+    fn a_set_with_no_pod_to_show_a_named_port_does_not_hold_up_the_list() {
+        let set = |name, replicas| fixtures::set(name, replicas).annotated(MEMBERS_PORT, "gossip");
+        let (a, b, empty) = (set("a", 1), set("b", 1), set("c", 0));
+        let mut pods = fixtures::pods(&a);
+        Arc::make_mut(pods.get_mut(&0).unwrap()).ports = vec![("gossip".into(), 7946)];
+        let podless = |set| Source { set, pods: Pods::new(), scale_down: None };
+        let all = data(&[Source { pods, ..podless(&a) }, podless(&b), podless(&empty)], DOMAIN).unwrap();
+        assert_eq!(all["addresses"], "a-0.headless.ns.svc.c:7946,b-0.headless.ns.svc.c:7946");
+        assert_eq!(data(&[podless(&empty)], DOMAIN).unwrap()["members.json"], "[]");
     }
 }

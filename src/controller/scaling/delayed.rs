@@ -35,6 +35,7 @@ impl Follower {
     ) -> Result<Next, Error> {
         let (downscaler, again) = (self.shared.downscaler.clone(), Next::after(self.shared.interval));
         // What would refuse the scale-down in the end refuses it before any pod is told.
+        self.is_delaying = false;
         checks::own_terms(set)?;
         let skips = set.settings.skips_unreachable()?;
         self.is_delaying = true;

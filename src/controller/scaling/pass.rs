@@ -122,6 +122,8 @@ impl Follower {
         self.is_delaying = matches!(delay, Ok(Some(_))) && read.as_ref().is_err_and(|error| error.code() != Some(404));
         let scale = read.map_err(|error| Error::Api(named(), error))?;
         let target = following::forced(set).unwrap_or(scale.spec.replicas);
+        // Nor does a ledger that fails. Undoing would start the delay again.
+        self.is_delaying = matches!(delay, Ok(Some(_))) && target < current;
         if target > current {
             // The pass that follows the change does the rest.
             return self.resize(set, target).await;

@@ -1,7 +1,5 @@
 //! What a member list holds, and when it is written.
 
-use std::time::Instant;
-
 use serde_json::{Value, json};
 
 use super::{
@@ -31,10 +29,9 @@ fn the_list_follows_a_failover_that_replaces_member_2_by_3() {
     let asked = wait_for_members(&fixture, "peers", "leaving", &json!([false, false, true]));
     assert_eq!(asked["data"]["addresses"], addresses(&fixture, &["db-0", "db-1", "db-2"]));
 
-    let released = Instant::now();
     fixture.pod("db-2").on_post(Reply::ok());
     let stored = wait_for_members(&fixture, "peers", "leaving", &json!([false, false, true, false]));
-    println!("the list followed the failover in {:.2?}", released.elapsed());
+
     kubectl.wait().succeeds();
     assert_eq!(stored["data"]["addresses"], addresses(&fixture, &["db-0", "db-1", "db-3"]));
 
@@ -90,10 +87,9 @@ fn the_list_is_written_once_for_each_change_of_content_and_only_by_the_leader() 
     wait_for_members(&fixture, "witness", "ordinal", &json!([]));
     assert_eq!(config_map_writes(&fixture), ["create", "create"]);
 
-    let asked = Instant::now();
     assert!(fixture.request_scale("db", 3).is_success());
     wait_for_members(&fixture, "peers", "ordinal", &json!([0, 1, 2]));
-    println!("the list followed a scale-up in {:.2?}", asked.elapsed());
+
     fixture.settle("db");
     assert_eq!(config_map_writes(&fixture), ["create", "create", "update peers"]);
 }

@@ -79,8 +79,9 @@ fn an_autoscaler_drives_a_template_through_a_delayed_downscale_that_makes_partia
     assert_eq!(fixture.pods_of("db-a").existing(), ["db-a-10", "db-a-11"]);
     assert_eq!(fixture.pods_of("db-a").deleted(), ["db-a-11"]);
     assert!(fixture.pod("db-a-10").calls().is_empty());
-    let (first, last) = (&calls[0], fixture.pod(&calls[0].pod).calls().pop().unwrap());
-    assert_eq!(first.host, last.host, "the webhook's transaction addresses a pod differently");
+    let calls = fixture.pod("db-a-14").calls();
+    let host_at = |path| &calls.iter().find(|call| call.path.ends_with(path)).unwrap().host;
+    assert_eq!(host_at(DELAYED_PATH), host_at(POD_PATH), "the webhook's transaction addresses a pod differently");
 }
 
 #[test]
@@ -157,4 +158,24 @@ fn removing_the_delays_keys_undoes_the_preparation_even_after_a_restart() {
         assert_eq!(fixture.pod(&pod).calls().pop().unwrap().path, DELAYED_PATH);
         assert_eq!(fixture.replicas_of(set), 2);
     }
+}
+
+#[test]
+fn a_ledger_that_fails_does_not_undo_the_preparation() {
+    let fixture = setup().start();
+    create_template(&fixture, "db", 2);
+    fixture.deploy(&delayed(plain("db", "a", 2), "db"));
+    fixture.pods_of("db-a").on_post(prepared_for(0));
+    scale_template(&fixture, "db", 1);
+    wait_for_passes(&fixture, "db-a-1");
+
+    let lease = fixture.path("coordination.k8s.io/v1", "leases/stepdown-ledger");
+    let good = fixture.api().get(&lease)["metadata"]["annotations"].clone();
+    fixture.api().patch(&lease, &annotation("stepdown.dev/ledger", "damaged"));
+    wait_for_event(&fixture, "db-a", "ScalingFailed", "ledger");
+    fixture.api().patch(&lease, &json!({"metadata": {"annotations": good}}));
+
+    fixture.pod("db-a-1").on_post(prepared_for(HOUR + 5));
+    wait_for_count(&fixture, "db-a", 1);
+    assert_eq!(fixture.pods_of("db-a").deleted(), NOBODY);
 }

@@ -45,9 +45,8 @@ fn followers_shrink_in_turn_after_the_minimum_time_with_or_without_preparation()
 
         let times = removals(&fixture, &sets.each_ref().map(Workload::name), 1);
         for turn in [1, 2] {
-            let (pause, least) = (times[turn] - times[turn - 1], SPACING.saturating_sub(ROUNDING));
+            let least = SPACING.saturating_sub(ROUNDING);
             assert!(times[turn] - asked >= least * u32::try_from(turn).unwrap(), "{group}: {times:?}");
-            println!("a {group} follower that waits {SPACING:?} lost its pod {pause:.2?} after its leader");
         }
     });
 
@@ -87,9 +86,8 @@ fn mirrors_follow_a_watched_template_by_pinned_patches_keep_their_spacing_and_wr
     fixture.deploy_all(&[mirror("a"), silent(mirror("b")), silent(plain("quiet", "a", 1).mirroring_template("quiet"))]);
     wait_for_write_back(&fixture, "db", 1);
 
-    let asked = scale_template(&fixture, "db", 3);
-    let took = wait_for_count(&fixture, "db-a", 3) - asked;
-    println!("a mirror followed its watched reference after {took:.2?}");
+    scale_template(&fixture, "db", 3);
+    wait_for_count(&fixture, "db-a", 3);
     wait_for_count(&fixture, "db-b", 3);
     wait_for_write_back(&fixture, "db", 3);
     fixture.wait_until_rolled(&["db-a", "db-b"]);
@@ -123,8 +121,6 @@ fn a_mirror_polls_any_resource_with_a_scale_that_it_may_not_watch() {
 
     for count in [3, 0] {
         fixture.api().patch(&fixture.path("apps/v1", "deployments/web/scale"), &replicas(count));
-        let asked = Instant::now();
-        let took = wait_for_count(&fixture, "db-a", count.into()) - asked;
-        println!("a mirror that polls every second followed after {took:.2?}");
+        wait_for_count(&fixture, "db-a", count.into());
     }
 }

@@ -3,8 +3,6 @@
 mod delayed;
 mod following;
 
-use std::time::Instant;
-
 use serde_json::{Value, json};
 
 use crate::harness::{BUDGET_VERSION, Fixture, Workload, eventually};
@@ -42,9 +40,8 @@ fn template_scale(fixture: &Fixture, name: &str) -> String {
     fixture.path(BUDGET_VERSION, &format!("replicatemplates/{name}/scale"))
 }
 
-fn scale_template(fixture: &Fixture, name: &str, count: i32) -> Instant {
+fn scale_template(fixture: &Fixture, name: &str, count: i32) {
     fixture.api().patch(&template_scale(fixture, name), &replicas(count));
-    Instant::now()
 }
 
 #[track_caller]
@@ -55,11 +52,10 @@ fn wait_for_write_back(fixture: &Fixture, name: &str, count: i64) {
     });
 }
 
-/// Returns when it was seen.
 #[track_caller]
-fn wait_for_count(fixture: &Fixture, set: &str, count: i64) -> Instant {
+fn wait_for_count(fixture: &Fixture, set: &str, count: i64) {
     eventually(&format!("{set} to have {count} replicas"), || match fixture.replicas_of(set) {
-        now if now == count => Ok(Instant::now()),
+        now if now == count => Ok(()),
         now => Err(format!("it has {now}")),
-    })
+    });
 }
