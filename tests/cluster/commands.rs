@@ -7,8 +7,8 @@ use std::process::{Command, Stdio};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::harness::{Fixture, POD_PATH, POD_PORT, Reply, Workload, budget, eventually, text, wait_for};
-use crate::support::{LAST_DOWNSCALE, NOBODY, seconds_ago, setup, setup_with_budgets};
+use crate::harness::{Fixture, Network, POD_PATH, POD_PORT, Reply, Workload, budget, eventually, text, wait_for};
+use crate::support::{LAST_DOWNSCALE, NOBODY, seconds_ago, setup, setup_alone, setup_with_budgets};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_stepdown");
 
@@ -233,4 +233,40 @@ fn what_is_lacking_is_said_in_one_line() {
     answer(&mut person.command(&link, "--help")).is(0, "Usage: kubectl stepdown <COMMAND>");
     answer(&mut person.command(&link, "status")).is(0, "1 ready");
     person.run("completion bash").is(0, "--replicas");
+}
+
+#[test]
+fn only_a_terminal_gets_colour_and_redrawing_and_no_color_turns_the_colour_off() {
+    let fixture = setup().start();
+    fixture.deploy(&Workload::zone("db", "a", 1));
+    let person = Person::with(&fixture, &["*"]);
+    let on_terminal = |line: &str, no_color: &str| {
+        let mut script = person.command("/usr/bin/script".as_ref(), "--quiet --return /dev/null --command");
+        script.arg(format!("\"$STEPDOWN\" {line}")).envs([
+            ("STEPDOWN", BINARY),
+            ("TERM", "xterm"),
+            ("NO_COLOR", no_color),
+        ]);
+        answer(&mut script).is(0, "db-a").stdout.clone()
+    };
+
+    assert!(!person.run("status").is(0, "db-a").stdout.contains('\u{1b}'));
+    assert!(on_terminal("status", "").contains("\u{1b}[32m"));
+    assert!(!on_terminal("status", "1").contains('\u{1b}'));
+    assert!(on_terminal("status --watch --wait", "1").contains("\u{1b}[2K"));
+}
+
+#[test]
+fn all_namespaces_are_shown_and_checked_at_once() {
+    let fixture = setup_alone(Network::Sealed).start();
+    fixture.deploy(&Workload::zone("db", "a", 1));
+    let stray = Workload::zone("db", "a", 0).annotation("stepdown.dev/drain-timeout", "soon");
+    fixture.api().create(stray.merge(&json!({"metadata": {"namespace": "default"}})).json());
+    let run = |line: &str| {
+        answer(Command::new(BINARY).env_clear().env("KUBECONFIG", fixture.cluster().kubeconfig()).args(line.split(' ')))
+    };
+
+    run("status -A").is(0, "db in default:").is(0, &format!("db in {}: settled", fixture.namespace()));
+    run("doctor -A").is(1, "drain-timeout is \"soon\"").is(1, "db-headless");
+    assert!(!run(&format!("doctor -n {}", fixture.namespace())).is(1, "db-headless").stdout.contains("soon"));
 }

@@ -91,6 +91,8 @@ fn a_healthy_installation_has_no_finding_and_each_fault_made_in_it_is_found() {
     let report = finds(&fixture, &["ca-bundle", "webhook-unreachable"]);
     assert!(text(&report, "/findings/1/problem").contains("unknown authority"), "{report:#}");
 
+    // The other webhook's working must not pass for this one's.
+    fixture.deploy(&Workload::stateful_set("fixed", 1).no_downscale());
     replace("/webhooks/1/matchConditions/0/expression", "false".into());
     fixture.kubectl("delete rolebinding stepdown").run().succeeds();
     finds(&fixture, &["rbac-missing", "replicas-uncoordinated", "rbac-missing", "ca-bundle", "webhook-bypassed"]);

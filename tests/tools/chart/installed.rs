@@ -161,6 +161,8 @@ fn every_option_is_accepted_by_the_api_server_and_the_binary_and_brings_only_its
         "update /configmaps mimir rollout-operator-zone-tracker",
         "watch rollout-operator.grafana.com/zoneawarepoddisruptionbudgets mimir",
         "patch apps.kruise.io/statefulsets mimir",
+        "delete /pods mimir",
+        "watch rollout-operator.grafana.com/replicatemplates mimir",
     ];
     let never = ["list /pods ops", "list /pods -", "create /secrets ops", "list /endpoints mimir", "list /nodes -"];
     assert_access(&cluster, "ops", &optional, &never);
@@ -169,7 +171,8 @@ fn every_option_is_accepted_by_the_api_server_and_the_binary_and_brings_only_its
     assert_nothing_was_forbidden(&cluster, "ops");
 
     let off = "pods.addressing=pod-ip,webhooks.guardDeployments=false,members.enabled=false,zoneTracker.enabled=false";
-    install(&cluster, "ops", &format!("{EVERY_OPTION} --set {off},kruise.enabled=false,evictions.enabled=false"));
+    let features = ["kruise", "evictions", "rollouts", "scaling"].map(|it| format!("{it}.enabled=false")).join(",");
+    install(&cluster, "ops", &format!("{EVERY_OPTION} --set {off},{features}"));
     assert_access(&cluster, "ops", &["list /pods mimir"], &optional);
 }
 

@@ -6,7 +6,7 @@ use super::Facts;
 use crate::{
     cli::doctor::{
         installation::{Hook, PREPARE},
-        inventory::{DryRun, Inventory, Set, items},
+        inventory::{DryRun, Inventory, items},
         report::{Code, Report},
     },
     cluster::{client::Error, paths::Resource},
@@ -15,12 +15,13 @@ use crate::{
 
 const CHECK: &str = "dry-run";
 
-/// One guarded set of each namespace. One that must not shrink is best: only the webhook can refuse that.
+/// In each namespace, one set that must not shrink and one that is prepared: each has a webhook of its own.
 pub fn choose(inventory: &Inventory) -> Vec<Workload> {
     let mut sets = inventory.sets(&mut Report::default());
     sets.retain(|set| set.model.shape.replicas > 0 && (set.forbids_downscale() || set.prepares()));
-    sets.sort_by_key(Set::forbids_downscale);
-    let best: BTreeMap<_, _> = sets.into_iter().map(|set| (set.model.namespace.clone(), set.model)).collect();
+
+    let best: BTreeMap<_, _> =
+        sets.into_iter().map(|set| ((set.model.namespace.clone(), set.forbids_downscale()), set.model)).collect();
     best.into_values().collect()
 }
 

@@ -13,6 +13,7 @@ use crate::{
         text::parse_bool,
         workload::Workload,
     },
+    policy::members,
 };
 
 const LABELS: [&str; 4] = [s::GROUP, s::NO_DOWNSCALE, s::PREPARE, s::MIN_TIME];
@@ -70,6 +71,7 @@ fn invalid(set: &Workload) -> Vec<Invalid> {
             settings.soak().err(),
             settings.max_unavailable(set.shape.replicas).err(),
             settings.either(s::KRUISE_START, "honored", "ignored").err(),
+            members::name(set).err(),
             settings.parsed(s::MEMBERS_PORT, Port::parse).err(),
             settings.switch(f::ONLY_WHEN_READY).err(),
             settings.parsed(f::WRITE_BACK, |text| parse_bool(text).ok_or("expected \"true\" or \"false\"")).err(),

@@ -17,6 +17,11 @@ const WORKLOAD: &[&str] = &[
     "spec.template.spec.containers.*.command.*",
     "spec.template.spec.containers.*.args.*",
     "spec.template.spec.containers.*.env.*.value",
+    "spec.template.spec.initContainers.*.command.*",
+    "spec.template.spec.initContainers.*.args.*",
+    "spec.template.spec.initContainers.*.env.*.value",
+    "spec.volumeClaimTemplates.*.metadata.labels.*",
+    "spec.volumeClaimTemplates.*.metadata.annotations.*",
 ];
 const WEBHOOKS: &[&str] = &[
     "webhooks.*.namespaceSelector.matchLabels.*",

@@ -154,6 +154,7 @@ fn an_invalid_setting_is_named() {
         (following::DELAY, "1h", following::DELAY_URL),
         (following::MIRROR_NAME, "t", following::MIRROR_KIND),
         (following::FORCE, "many", "expected a count"),
+        (settings::MEMBERS, "Bad_Name", "expected a ConfigMap's name"),
     ] {
         shipped().annotate(key, value).finds(Code::SettingInvalid, phrase);
     }
@@ -213,6 +214,8 @@ fn a_budget_that_refuses_every_eviction_is_found() {
 fn a_value_that_is_not_a_string_is_named_but_not_shown() {
     shipped().annotate(settings::PORT, 8080).finds(Code::NotAString, "http-port] is a number");
     shipped().edit(SET, r#""true""#, "true").finds(Code::NotAString, "prepare-downscale] is a boolean");
+    let init = json!({"spec": {"template": {"spec": {"initContainers": [{"args": [8080]}]}}}});
+    shipped().merge(SET, &init).finds(Code::NotAString, "initContainers[0].args[0] is a number");
     shipped().annotate("note", Value::from("8080")).assert_healthy();
     let report = shipped()
         .edit(SERVER, r#""env":["#, r#""env":[{"name":"PIN","value":987654},"#)
