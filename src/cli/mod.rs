@@ -9,6 +9,7 @@ mod doctor;
 mod flags;
 mod kubectl;
 mod layout;
+mod memory;
 mod namespaces;
 mod observe;
 mod output;

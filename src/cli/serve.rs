@@ -41,6 +41,7 @@ const STATUS_DRAIN: Duration = Duration::from_secs(1);
 pub fn run(config: &Config) -> anyhow::Result<()> {
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+    runtime.spawn(super::memory::keep_returning());
     let result = runtime.block_on(super::traces::export_during(serve(config)));
     runtime.shutdown_background();
     result

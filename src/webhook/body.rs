@@ -14,7 +14,7 @@ use super::memory::Charge;
 
 /// A review holds two objects, each of which the API server caps at 3 MiB.
 pub const MAX_BYTES: usize = 8 * 1024 * 1024;
-/// Past `LARGE`, a body gets address space of a size that glibc always maps by itself and gives back when it is freed.
+/// Past `LARGE`, a body gets address space of a size that the allocator gives back as soon as it is freed.
 /// Only the part that is written takes memory.
 const LARGE: usize = 256 * 1024;
 const MAPPED: usize = 33 * 1024 * 1024;
