@@ -7,6 +7,7 @@ mod commands;
 mod config;
 mod doctor;
 mod flags;
+mod json;
 mod kubectl;
 mod layout;
 mod memory;

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
 
-use super::inventory::{Inventory, Object, WITHOUT_NAMESPACE, items, text};
+use super::inventory::{Inventory, Object, WITHOUT_NAMESPACE};
+use crate::cli::json::{items, text};
 use crate::model::{Timestamp, scope::Scope};
 
 /// Of all input together.

@@ -5,11 +5,13 @@ use std::{ffi::OsString, path::Path};
 use http::Uri;
 use serde_json::{Value, json};
 
-use super::inventory::{
-    DEPLOYMENTS, Inventory, MUTATING, NAMESPACES, Object, SERVICES, VALIDATING, entries, items, lists, text,
-};
+use super::inventory::{DEPLOYMENTS, Inventory, MUTATING, NAMESPACES, Object, SERVICES, VALIDATING};
 use crate::{
-    cli::{config::Config, flags},
+    cli::{
+        config::Config,
+        flags,
+        json::{entries, expand, items, lists, text},
+    },
     cluster::{
         paths::Resource,
         registrations::{INJECT_LABEL, OWNER_LABEL},
@@ -79,7 +81,8 @@ impl<'a> Server<'a> {
     fn new(object: &'a Object) -> Option<Self> {
         items(&object.json, "/spec/template/spec/containers").iter().find_map(|container| {
             let words = items(container, "/command").iter().skip(1).chain(items(container, "/args"));
-            let args: Vec<_> = words.filter_map(Value::as_str).map(|arg| expand(arg, container, object)).collect();
+            let args: Vec<_> =
+                words.filter_map(Value::as_str).map(|arg| expand(arg, container, object.namespace())).collect();
             // The registry or the organization may bear either name.
             let image = text(container, "/image").rsplit('/').next().unwrap_or_default();
             let is_rollout_operator = image.starts_with("rollout-operator");
@@ -145,19 +148,6 @@ pub struct SecretKeys<'a> {
     pub name: &'a str,
     pub cert: &'a str,
     pub key: &'a str,
-}
-
-/// Fills in each `$(VARIABLE)` whose value the Deployment shows.
-fn expand(arg: &str, container: &Value, deployment: &Object) -> String {
-    const LONGEST: usize = 4096;
-    items(container, "/env").iter().fold(arg.to_owned(), |arg, variable| {
-        let own =
-            (text(variable, "/valueFrom/fieldRef/fieldPath") == "metadata.namespace").then(|| deployment.namespace());
-        match own.or(variable["value"].as_str()).filter(|value| value.len().max(arg.len()) <= LONGEST) {
-            Some(value) => arg.replace(&format!("$({})", text(variable, "/name")), value),
-            None => arg,
-        }
-    })
 }
 
 fn flag<'a>(args: &'a [String], name: &str) -> Option<&'a str> {

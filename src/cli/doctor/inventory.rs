@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::report::Report;
 use crate::{
+    cli::json::text,
     cluster::{
         client::Error,
         objects,
@@ -50,26 +51,6 @@ pub const CLUSTER_ROLES: Kind = kind("ClusterRole", RBAC, "clusterroles");
 pub const CLUSTER_BINDINGS: Kind = kind("ClusterRoleBinding", RBAC, "clusterrolebindings");
 
 pub const WITHOUT_NAMESPACE: [Kind; 5] = [VALIDATING, MUTATING, CLUSTER_ROLES, CLUSTER_BINDINGS, NAMESPACES];
-
-/// The string at a JSON pointer, or an empty one.
-pub fn text<'a>(value: &'a Value, pointer: &str) -> &'a str {
-    value.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
-}
-
-/// The array at a JSON pointer, or an empty one.
-pub fn items<'a>(value: &'a Value, pointer: &str) -> &'a [Value] {
-    value.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
-}
-
-/// The map at a JSON pointer, or an empty one.
-pub fn entries<'a>(value: &'a Value, pointer: &str) -> impl Iterator<Item = (&'a String, &'a Value)> + use<'a> {
-    value.pointer(pointer).and_then(Value::as_object).into_iter().flatten()
-}
-
-/// Whether a rule's list holds this word, or `*`.
-pub fn lists(rule: &Value, pointer: &str, word: &str) -> bool {
-    items(rule, pointer).iter().any(|item| item == word || item == "*")
-}
 
 /// It has no `Debug`, since it may be a Secret.
 #[derive(Clone)]

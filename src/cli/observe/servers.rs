@@ -3,10 +3,15 @@
 use std::ffi::OsString;
 
 use clap::Args;
-use k8s_openapi::api::{apps::v1::Deployment, core::v1::Container};
+use serde_json::Value;
 
 use crate::{
-    cli::{config::Config, flags, output::Failure},
+    cli::{
+        config::Config,
+        flags,
+        json::{expand, items, text},
+        output::Failure,
+    },
     cluster::{
         client::Client,
         paths::{Resource, with_query},
@@ -76,33 +81,19 @@ fn read<'a>(args: impl Iterator<Item = &'a String>) -> Result<Config, String> {
 }
 
 /// A container is the server if its arguments are a valid command line of ours, whatever its image is called.
-fn server_in(deployment: &Deployment, overrides: &[String]) -> Option<Server> {
-    let (namespace, spec) = (deployment.metadata.namespace.as_deref()?, deployment.spec.as_ref()?);
+fn server_in(deployment: &Value, overrides: &[String]) -> Option<Server> {
+    let namespace = text(deployment, "/metadata/namespace");
     let own_home = [format!("-kubernetes.home-namespace={namespace}")];
-    let config =
-        spec.template.spec.as_ref().filter(|_| spec.replicas != Some(0))?.containers.iter().find_map(|it| {
-            let args = arguments(it, namespace);
-            // The pod's own namespace is the default home only for a server that watches several.
-            let config = read(own_home.iter().chain(&args).chain(overrides)).ok()?;
-            let is_single = matches!(config.scopes[..], [Scope::Namespace(_)]);
-            if is_single { read(args.iter().chain(overrides)).ok() } else { Some(config) }
-        })?;
+    let containers = items(deployment, "/spec/template/spec/containers").iter();
+    let config = containers.filter(|_| deployment["spec"]["replicas"] != 0).find_map(|it| {
+        let words = items(it, "/command").iter().skip(1).chain(items(it, "/args"));
+        let args: Vec<_> = words.map(|word| expand(text(word, ""), it, namespace)).collect();
+        // The pod's own namespace is the default home only for a server that watches several.
+        let config = read(own_home.iter().chain(&args).chain(overrides)).ok()?;
+        let is_single = matches!(config.scopes[..], [Scope::Namespace(_)]);
+        if is_single { read(args.iter().chain(overrides)).ok() } else { Some(config) }
+    })?;
     Some(Server { config, is_assumed: false })
-}
-
-/// With `$(NAME)` filled in as the kubelet does, as far as the Deployment itself tells.
-fn arguments(container: &Container, namespace: &str) -> Vec<String> {
-    let expand = |arg: &String| {
-        container.env.iter().flatten().fold(arg.clone(), |arg, variable| {
-            let field = variable.value_from.as_ref().and_then(|source| source.field_ref.as_ref());
-            let own = field.filter(|field| field.field_path == "metadata.namespace").map(|_| namespace);
-            match own.or(variable.value.as_deref()) {
-                Some(value) => arg.replace(&format!("$({})", variable.name), value),
-                None => arg,
-            }
-        })
-    };
-    container.command.iter().flatten().skip(1).chain(container.args.iter().flatten()).map(expand).collect()
 }
 
 #[cfg(test)]
@@ -111,15 +102,13 @@ mod tests {
 
     #[test]
     fn the_shipped_deployment_is_recognized_and_a_given_flag_wins() {
-        let mut deployment: Deployment =
-            serde_saphyr::from_str(include_str!("../../../manifests/deployment.yaml")).unwrap();
-        deployment.metadata.namespace = Some("mimir".into());
+        let mut deployment: Value = serde_saphyr::from_str(include_str!("../../../manifests/deployment.yaml")).unwrap();
+        deployment["metadata"]["namespace"] = "mimir".into();
         let config = server_in(&deployment, &["-kubernetes.cluster-domain=example.org".into()]).unwrap().config;
         assert_eq!(config.scopes, [Scope::Namespace("mimir".into())]);
         assert_eq!(config.cluster_domain, "example.org");
 
-        let pod = deployment.spec.as_mut().unwrap().template.spec.as_mut().unwrap();
-        pod.containers[0].args = Some(vec!["-target=ingester".into()]);
+        deployment["spec"]["template"]["spec"]["containers"][0]["args"] = ["-target=ingester"].into();
         assert!(server_in(&deployment, &[]).is_none());
     }
 }

@@ -155,7 +155,7 @@ impl Keeper {
             let (current, next) = (stored.current(), stored.next());
             match &current {
                 Ok(current) if current.leaf.not_after > now => {
-                    (*served, *bundle) = (Some(self.serve(current)), Some(stored.bundle().to_vec()))
+                    (*served, *bundle) = (Some(self.serve(current)), Some(stored.bundle().to_vec()));
                 }
                 Err(cause) if !stored.0.is_empty() => {
                     tracing::warn!(secret = name, %cause, "the stored certificate is damaged; replacing it");

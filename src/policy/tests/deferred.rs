@@ -131,7 +131,7 @@ fn another_target_replaces_an_accepted_one_only_once_its_update_is_stored() {
         scene.wait(GRACE);
         scene.answer(|_| status(204));
         scene.step();
-        assert_eq!(scene.states(), Vec::from_iter(open.iter().map(|ordinal| (*ordinal, State::Preparing))));
+        assert_eq!(scene.states(), open.iter().map(|ordinal| (*ordinal, State::Preparing)).collect::<Vec<_>>());
         assert!(admit::repeats_deferral(&scene.ledger, &scene.set, if stored { to } else { 2 }));
     }
 }

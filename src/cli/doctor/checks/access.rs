@@ -10,10 +10,11 @@ use crate::{
             installation::Server,
             inventory::{
                 BINDINGS, CLUSTER_BINDINGS, CLUSTER_ROLES, Inventory, KRUISE_SETS, MUTATING, ROLES, TEMPLATES,
-                VALIDATING, items, lists, text,
+                VALIDATING,
             },
             report::{Code, Report},
         },
+        json::{items, lists, text},
         permissions::features,
     },
     cluster::{

@@ -5,10 +5,13 @@ use serde_json::Value;
 
 use super::Facts;
 use crate::{
-    cli::doctor::{
-        installation::{Hook, Server},
-        inventory::{SECRETS, entries},
-        report::{Code, Report},
+    cli::{
+        doctor::{
+            installation::{Hook, Server},
+            inventory::SECRETS,
+            report::{Code, Report},
+        },
+        json::entries,
     },
     cluster::registrations::{INJECT_LABEL, OWNER_LABEL},
     model::names::first_few,

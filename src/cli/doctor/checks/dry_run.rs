@@ -4,10 +4,13 @@ use std::collections::BTreeMap;
 
 use super::Facts;
 use crate::{
-    cli::doctor::{
-        installation::{Hook, PREPARE},
-        inventory::{DryRun, Inventory, items},
-        report::{Code, Report},
+    cli::{
+        doctor::{
+            installation::{Hook, PREPARE},
+            inventory::{DryRun, Inventory},
+            report::{Code, Report},
+        },
+        json::items,
     },
     cluster::{client::Error, paths::Resource},
     model::workload::Workload,

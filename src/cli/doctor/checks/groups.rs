@@ -6,9 +6,12 @@ use serde::Deserialize;
 
 use super::{Facts, settings::report_invalid};
 use crate::{
-    cli::doctor::{
-        inventory::{AUTOSCALERS, BUDGETS, Object, SCALED_OBJECTS, SETS, Set, TEMPLATES, group_of, text, unreadable},
-        report::{Code, Report},
+    cli::{
+        doctor::{
+            inventory::{AUTOSCALERS, BUDGETS, Object, SCALED_OBJECTS, SETS, Set, TEMPLATES, group_of, unreadable},
+            report::{Code, Report},
+        },
+        json::text,
     },
     cluster::objects,
     model::{

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use super::Facts;
 use crate::{
-    cli::doctor::{
-        installation::{EVICTION, Hook, MUTATE, NO_DOWNSCALE, PREPARE},
-        inventory::{
-            BUDGETS, DEPLOYMENTS, KRUISE_SETS, MUTATING, NAMESPACES, Object, SERVICES, SETS, VALIDATING, items,
+    cli::{
+        doctor::{
+            installation::{EVICTION, Hook, MUTATE, NO_DOWNSCALE, PREPARE},
+            inventory::{BUDGETS, DEPLOYMENTS, KRUISE_SETS, MUTATING, NAMESPACES, Object, SERVICES, SETS, VALIDATING},
+            report::{Code, Report},
         },
-        report::{Code, Report},
+        json::items,
     },
     cluster::paths::{PODS, Resource},
     model::names::first_few,

@@ -2,9 +2,12 @@
 
 use super::Facts;
 use crate::{
-    cli::doctor::{
-        inventory::{SERVICES, Set, entries, text},
-        report::{Code, Report},
+    cli::{
+        doctor::{
+            inventory::{SERVICES, Set},
+            report::{Code, Report},
+        },
+        json::{entries, text},
     },
     model::{
         endpoint::Port,

@@ -2,9 +2,12 @@
 
 use serde_json::Value;
 
-use crate::cli::doctor::{
-    inventory::{Object, group_of, text},
-    report::{Code, Report},
+use crate::cli::{
+    doctor::{
+        inventory::{Object, group_of},
+        report::{Code, Report},
+    },
+    json::text,
 };
 
 /// Where strings are needed. `*` is each entry of a map or a list.
