@@ -4,6 +4,9 @@ use std::{iter::Peekable, str::Chars};
 
 /// Makes foreign text safe to show on one line of a terminal, in at most `max_chars` characters, the `…` included.
 pub fn excerpt(text: &str, max_chars: usize) -> String {
+    if text.len() <= max_chars && text.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return text.to_owned();
+    }
     let mut kept = String::new();
     let (mut count, mut gap) = (0, false);
     let mut chars = text.chars().peekable();

@@ -21,6 +21,8 @@ use tracing_subscriber::{
 
 use crate::model::text::is_unprintable;
 
+const USUAL_FIELDS: usize = 12;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
     Logfmt,
@@ -102,7 +104,8 @@ where
     }
 
     fn on_event(&self, event: &Event<'_>, context: Context<'_, S>) {
-        let mut fields = Fields(vec![
+        let mut fields = Fields(Vec::with_capacity(USUAL_FIELDS));
+        fields.0.extend([
             ("ts", Value::Text(format!("{:.6}", Timestamp::now()))),
             ("level", Value::Text(event.metadata().level().as_str().to_ascii_lowercase())),
             ("msg", Value::Text(String::new())),
@@ -150,7 +153,7 @@ impl Fields {
     fn line(&self, format: Format) -> String {
         let json = format == Format::Json;
         let (open, assign, separator, close) = if json { ("{", ':', ",", "}\n") } else { ("", '=', " ", "\n") };
-        let mut line = String::with_capacity(256);
+        let mut line = String::with_capacity(512);
         for (index, (key, value)) in self.0.iter().enumerate() {
             line.push_str(if index == 0 { open } else { separator });
             push_text(&mut line, key, json);
@@ -166,12 +169,20 @@ impl Fields {
 
 /// Both formats take JSON's escapes. Unprintable characters beyond JSON's own list are escaped for terminals' sake.
 fn push_text(line: &mut String, text: &str, always_quote: bool) {
-    let is_special = |c: char| matches!(c, '"' | '=' | '\\') || c.is_whitespace() || is_unprintable(c);
+    let is_special = |c: char| match c {
+        '"' | '=' | '\\' => true,
+        '!'..='~' => false,
+        _ => c.is_whitespace() || is_unprintable(c),
+    };
     if !always_quote && !text.is_empty() && !text.contains(is_special) {
         return line.push_str(text);
     }
     line.push('"');
-    for c in text.chars() {
+    let mut rest = text;
+    while let Some(at) = rest.bytes().position(|byte| !matches!(byte, b' '..=b'~') || matches!(byte, b'"' | b'\\')) {
+        let (plain, mut chars) = (&rest[..at], rest[at..].chars());
+        line.push_str(plain);
+        let c = chars.next().unwrap_or_default();
         match c {
             '"' | '\\' => line.extend(['\\', c]),
             '\n' => line.push_str("\\n"),
@@ -182,7 +193,9 @@ fn push_text(line: &mut String, text: &str, always_quote: bool) {
             }
             c => line.push(c),
         }
+        rest = chars.as_str();
     }
+    line.push_str(rest);
     line.push('"');
 }
 

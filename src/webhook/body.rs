@@ -90,6 +90,9 @@ async fn collect(mut body: Body, charge: &mut Charge<'_>) -> Result<Bytes, Rejec
         }
         if length > LARGE {
             bytes.reserve_exact(MAPPED - bytes.len());
+        } else if bytes.is_empty() {
+            // An ordinary review is two TLS records, the first of them full.
+            bytes.reserve_exact(announced.min(2 * length));
         }
         bytes.extend_from_slice(&data);
     }

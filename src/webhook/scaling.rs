@@ -26,11 +26,27 @@ use crate::{
     policy::{admit::Purpose, refusal::Refusal, start},
 };
 
-/// Enough to see that an edit removes no pod, as nearly all do.
+/// Enough to see that an edit removes no pod, as nearly all do. It is all that a Scale has.
 #[derive(Deserialize)]
 pub struct Glance {
     #[serde(default)]
+    metadata: Identity,
+    #[serde(default)]
     spec: ShapeSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Identity {
+    uid: String,
+    resource_version: String,
+}
+
+impl Glance {
+    fn identified(&self) -> Workload {
+        let Identity { uid, resource_version } = &self.metadata;
+        Workload { uid: uid.clone(), resource_version: resource_version.clone(), ..Workload::default() }
+    }
 }
 
 /// An update of a workload or of its `/scale`.
@@ -42,7 +58,7 @@ pub struct Scaling<'a> {
     pub to: Shape,
 }
 
-/// A [`Scaling`] that removes pods, with its objects read in full. For a `/scale`, both are Scales.
+/// A [`Scaling`] that removes pods, with its objects read in full. For a `/scale`, both have only their identity.
 pub struct Shrink<'a> {
     pub scaling: Scaling<'a>,
     pub old: Workload,
@@ -88,6 +104,12 @@ impl<'a> Scaling<'a> {
     pub fn shrink(self) -> Result<Shrink<'a>, Verdict> {
         if !self.removes_pods() {
             return Err(Verdict::allow("no-pod-departs"));
+        }
+        if self.is_scale {
+            let request = self.call.request;
+            let [old, new] = [&request.old_object, &request.object]
+                .map(|it| it.as_ref().map(Glance::identified).unwrap_or_default());
+            return Ok(Shrink { scaling: self, old, new, new_has_annotations: false });
         }
         let request = Review::<objects::Workload>::parse(self.call.body).map_err(|error| undecodable(&error))?.request;
         let (old, new) = (request.old_object.unwrap_or_default(), request.object.unwrap_or_default());
