@@ -18,8 +18,9 @@ mod pods;
 
 mod tls;
 
-mod process;
 mod telemetry;
+
+mod process;
 
 mod policy;
 

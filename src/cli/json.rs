@@ -22,8 +22,14 @@ pub fn lists(rule: &Value, pointer: &str, word: &str) -> bool {
     items(rule, pointer).iter().any(|item| item == word || item == "*")
 }
 
+/// A container's command line, without the program.
+pub fn arguments(container: &Value, namespace: &str) -> Vec<String> {
+    let words = items(container, "/command").iter().skip(1).chain(items(container, "/args"));
+    words.filter_map(Value::as_str).map(|word| expand(word, container, namespace)).collect()
+}
+
 /// Fills in each `$(VARIABLE)` whose value the Deployment shows.
-pub fn expand(arg: &str, container: &Value, namespace: &str) -> String {
+fn expand(arg: &str, container: &Value, namespace: &str) -> String {
     const LONGEST: usize = 4096;
     items(container, "/env").iter().fold(arg.to_owned(), |arg, variable| {
         let own = (text(variable, "/valueFrom/fieldRef/fieldPath") == "metadata.namespace").then_some(namespace);

@@ -1,10 +1,8 @@
 //! Text for a terminal that is 80 columns wide.
 
-use std::time::Duration;
-
 use crate::model::text::excerpt;
 
-const WIDTH: usize = 80;
+pub const WIDTH: usize = 80;
 const LONGEST_TEXT: usize = 2000;
 const BAR: u64 = 20;
 
@@ -15,21 +13,25 @@ pub fn clean(text: impl std::fmt::Display) -> String {
 
 /// Whole lines: `lead`, which fills `indent` columns, and then the text, broken between words and indented to match.
 pub fn hang(lead: &str, indent: usize, text: &str) -> String {
-    let (mut lines, mut column) = (lead.to_owned(), indent);
-    for word in clean(text).split(' ') {
-        let length = word.chars().count();
-        if column > indent && column + 1 + length > WIDTH {
-            lines.push('\n');
-            lines.push_str(&" ".repeat(indent));
-            column = indent;
-        } else if column > indent {
-            lines.push(' ');
-            column += 1;
+    let margin = " ".repeat(indent);
+    // `lead` may hold colours, which take no room.
+    format!("{lead}{}\n", &wrap(&margin, &clean(text), indent).join("\n")[indent..])
+}
+
+/// Never breaks a word, so that a key or a name can be copied.
+pub fn wrap(lead: &str, text: &str, indent: usize) -> Vec<String> {
+    let mut words = text.split(' ');
+    let (mut lines, mut line) = (Vec::new(), format!("{lead}{}", words.next().unwrap_or_default()));
+    for word in words {
+        if line.chars().count() + 1 + word.chars().count() > WIDTH {
+            lines.push(std::mem::replace(&mut line, " ".repeat(indent)));
+        } else {
+            line.push(' ');
         }
-        lines.push_str(word);
-        column += length;
+        line.push_str(word);
     }
-    lines + "\n"
+    lines.push(line);
+    lines
 }
 
 /// Full only when all is done.
@@ -46,9 +48,4 @@ pub fn span(seconds: u64) -> String {
         3600..172_800 => format!("{}h{}m", seconds / 3600, seconds % 3600 / 60),
         _ => format!("{}d{}h", seconds / 86400, seconds % 86400 / 3600),
     }
-}
-
-/// Rounded up, so that whoever waits that long is not early.
-pub fn seconds_left(left: Duration) -> u64 {
-    left.as_secs().saturating_add((left.subsec_nanos() > 0).into())
 }

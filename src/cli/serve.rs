@@ -42,7 +42,7 @@ pub fn run(config: &Config) -> anyhow::Result<()> {
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
     runtime.spawn(super::memory::keep_returning());
-    let result = runtime.block_on(super::traces::export_during(serve(config)));
+    let result = runtime.block_on(super::traces::export_during(Box::pin(serve(config))));
     runtime.shutdown_background();
     result
 }
@@ -119,7 +119,7 @@ async fn serve(config: &Config) -> anyhow::Result<()> {
         }
         signal.cancelled().await;
         ready.store(false, Ordering::Relaxed);
-        tracing::info!("shutting down");
+
         // The API server goes on sending requests here until it has heard that this pod is going.
         let patience = config.https.as_ref().map_or(Duration::ZERO, |https| https.request_timeout);
         tokio::join!(tokio::time::sleep(config.shutdown_delay), downscaler.wind_down(patience));

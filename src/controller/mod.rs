@@ -1,4 +1,4 @@
-//! Loops that run beside the webhooks.
+//! What runs beside the webhooks: the loops, and the gauges that a scrape reads.
 
 pub mod budgets;
 pub mod certificates;

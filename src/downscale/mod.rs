@@ -11,16 +11,11 @@ pub mod report;
 mod request;
 #[cfg(test)]
 pub mod simulation;
-#[cfg(test)]
-mod tests;
+mod wind_down;
 
 use std::{
     collections::BTreeSet,
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
+    sync::{Arc, Mutex, atomic::AtomicBool},
 };
 
 use self::report::{Reporter, Subject};
@@ -40,9 +35,6 @@ use crate::{
     pods::Caller,
     process::Process,
 };
-
-/// How long a stopping process stays to undo what only its memory knows of.
-const WIND_DOWN: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Parts {
@@ -132,45 +124,5 @@ impl Downscaler {
         let change =
             move |entry: &mut Entry, now: &Now| entry.is_open().then(|| ((), vec![entry.abandon(&reason, now)]));
         self.amend(journal, key, known, change).await.map(drop)
-    }
-
-    /// Before the process ends, undoes the scale-downs that no successor would learn of.
-    ///
-    /// Those under way get `patience` to finish. The webhooks must still be served: the fence may have to pass them.
-    pub async fn wind_down(self: &Arc<Self>, patience: Duration) {
-        self.stopping.store(true, Ordering::Relaxed);
-        let journals = self.parts.journals.all().into_iter().chain(self.spare_journals.all());
-        let journals: Vec<_> = journals.filter(|journal| !journal.durable).collect();
-        for journal in &journals {
-            // Waits for an edit that has not seen `stopping`. Memory cannot fail to be written.
-            let _ = journal.edit(|_, _| ()).await;
-        }
-        let is_busy = |journal: &Arc<Journal>| {
-            journal.view().ledger.scale_downs.values().any(|it| it.is_open() && it.deferred.is_none())
-        };
-        let _ =
-            tokio::time::timeout(patience, self.parts.process.until(|| (!journals.iter().any(is_busy)).then_some(())))
-                .await;
-        for journal in &journals {
-            for (key, entry) in &journal.view().ledger.scale_downs {
-                let _ = self.abandon(journal, key, entry, "stepdown is shutting down. Retry.".into()).await;
-                self.drive(journal, key);
-            }
-        }
-        let owes = |journal: &Arc<Journal>| {
-            journal.view().ledger.scale_downs.values().any(|it| it.debtors().next().is_some() || it.stamp_owed)
-        };
-        let settled = self.parts.process.until(|| (!journals.iter().any(owes)).then_some(()));
-        if tokio::time::timeout(WIND_DOWN, settled).await.is_err() {
-            for journal in &journals {
-                for (key, entry) in &journal.view().ledger.scale_downs {
-                    let subject = Subject::of_entry(&journal.namespace, key, entry);
-                    for ordinal in entry.debtors() {
-                        let why = "stepdown is shutting down, and its ledger is in memory".into();
-                        self.parts.reporter.report(&subject, &Happening::CannotUndo(ordinal, why));
-                    }
-                }
-            }
-        }
     }
 }

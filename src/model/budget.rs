@@ -11,7 +11,7 @@ const LONGEST_REGEX: usize = 256;
 /// Repetition multiplies a pattern's size, so its length alone bounds nothing.
 const LARGEST_COMPILED_REGEX: usize = 1024 * 1024;
 /// The partitions of a larger set are not worked out, and so count as unknown.
-const MOST_PARTITIONED_PODS: u32 = 20_000;
+pub const MOST_PARTITIONED_PODS: u32 = 20_000;
 
 /// The spec as it is written, before any check.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

@@ -133,6 +133,11 @@ impl fmt::Display for Go {
     }
 }
 
+/// Rounded up, so that whoever waits that long is not early.
+pub fn seconds_left(left: Duration) -> u64 {
+    left.as_secs().saturating_add((left.subsec_nanos() > 0).into())
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

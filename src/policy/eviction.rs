@@ -6,7 +6,7 @@ use std::{fmt, time::Duration};
 
 use super::{refusal::Refusal, reservations};
 use crate::model::{
-    budget::Rule,
+    budget::{MOST_PARTITIONED_PODS, Rule},
     index::{Coverage, Index},
     ledger::{Ledger, Now, Reservations, Slot},
     names::{InZone, first_few},
@@ -155,20 +155,15 @@ pub fn check<'a>(view: View<'a>, pod: &'a Pod) -> Result<Option<Member<'a>>, Den
     Ok(Some(member))
 }
 
-/// `in_place_of_zero` is for rollouts, which a budget of 0 does not stop: it forbids only evictions.
-pub fn judge(
-    view: View<'_>,
-    coverage: &Coverage,
-    member: Member<'_>,
-    in_place_of_zero: Option<u32>,
-) -> Result<(), Denial> {
+/// A rollout gives its max-unavailable as `rollout`. That stands in for a budget of 0, which forbids only evictions.
+pub fn judge(view: View<'_>, coverage: &Coverage, member: Member<'_>, rollout: Option<u32>) -> Result<(), Denial> {
     let (Member { set, pod, .. }, budget) = (member, || coverage.budget.name.clone());
     let rule = coverage
         .budget
         .rule
         .as_ref()
         .map_err(|problem| Denial::Invalid { budget: budget(), problem: problem.clone() })?;
-    let limit = match (rule.limit(set), in_place_of_zero) {
+    let limit = match (rule.limit(set), rollout) {
         (0, None) => return Err(Denial::Zero(budget())),
         (0, Some(limit)) => {
             if rule.partitioner.is_some() {
@@ -195,7 +190,7 @@ pub fn judge(
         return Err(Denial::Yielding(set.key.pod(ordinal)));
     }
     match partition {
-        Some(partition) => within_partition(view, coverage, rule, (set, partition), limit, in_place_of_zero.is_some()),
+        Some(partition) => within_partition(view, coverage, rule, (set, partition), limit, rollout.is_some()),
         None => within_zones(view, coverage, member, limit),
     }
 }
@@ -267,7 +262,7 @@ fn within_partition(
         let ordinals = coverage.ordinals(&set.key, partition);
         // A zone that is running but has no pod for the partition leaves it a copy short. A rollout cannot wait for that
         // to end: the other zones' scale-downs, which would end it, wait for the rollout.
-        down.unknown += u32::from(ordinals.is_empty() && !is_rollout);
+        down.unknown += u32::from(ordinals.is_empty() && (!is_rollout || set.shape.replicas > MOST_PARTITIONED_PODS));
         for ordinal in ordinals {
             let Some(pod) = view.index.pod_of(set, *ordinal) else {
                 down.unknown += 1;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::model::{
     Timestamp,
-    duration::Go,
+    duration::{Go, seconds_left},
     names::InZone,
     settings::{Invalid, KRUISE_START, NO_DOWNSCALE, UNREACHABLE},
 };
@@ -93,9 +93,8 @@ pub enum Refusal {
     LedgerFull,
 }
 
-/// Rounded up, so that whoever waits that long is not early.
 fn whole_seconds(span: Duration) -> Go {
-    Go(Duration::from_secs(span.as_secs().saturating_add((span.subsec_nanos() > 0).into())))
+    Go(Duration::from_secs(seconds_left(span)))
 }
 
 impl Refusal {
@@ -106,6 +105,10 @@ impl Refusal {
     /// Whether the same request may succeed later with nobody changing a setting.
     pub fn is_temporary(&self) -> bool {
         !matches!(self, Self::NoDownscale | Self::Setting(_) | Self::PeerSetting { .. })
+    }
+
+    pub fn code(&self) -> u16 {
+        if self.is_temporary() { 429 } else { 403 }
     }
 
     /// After how many seconds the client should resend by itself.

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -10,6 +10,8 @@ use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
     registry::Registry,
 };
+
+use crate::process::lock;
 
 type Name = [(&'static str, String); 1];
 
@@ -52,7 +54,7 @@ impl Groups {
         // A group's name may come from an annotation, which can hold anything.
         let name: String =
             name.chars().map(|c| if c.is_ascii_alphanumeric() || "-_.".contains(c) { c } else { '?' }).collect();
-        let mut users = self.users.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut users = lock(&self.users);
         *users.entry(name.clone()).or_default() += 1;
         let name = [("rollout_group", name)];
         self.passes.get_or_create(&name).inc_by(0);
@@ -90,7 +92,7 @@ impl Group {
 impl Drop for Group {
     fn drop(&mut self) {
         self.stalled(None);
-        let mut users = self.all.users.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut users = lock(&self.all.users);
         if let Some(count @ 2..) = users.remove(&self.name[0].1) {
             users.insert(self.name[0].1.clone(), count - 1);
         } else {

@@ -3,11 +3,13 @@
 use std::{
     collections::HashSet,
     fmt::{self, Write},
-    sync::{Mutex, PoisonError},
+    sync::Mutex,
 };
 
 use http::Method;
 use prometheus_client::encoding::{EncodeLabelValue, LabelValueEncoder};
+
+use crate::process::lock;
 
 pub const OTHER: &str = "other";
 
@@ -108,7 +110,7 @@ impl Bounded {
 
     pub fn admit(&self, value: &str) -> String {
         let is_plain = value.bytes().all(|byte| matches!(byte, b' '..=b'~') && !matches!(byte, b'"' | b'\\'));
-        let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut seen = lock(&self.seen);
         let admitted = seen.contains(value)
             || (is_plain && value.len() <= Self::LONGEST && seen.len() < self.most && seen.insert(value.to_owned()));
         if admitted { value } else { OTHER }.to_owned()

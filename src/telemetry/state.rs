@@ -2,7 +2,7 @@
 
 use std::{
     fmt, fs,
-    sync::{Mutex, OnceLock, PoisonError, atomic::AtomicU64},
+    sync::{Mutex, OnceLock, atomic::AtomicU64},
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
@@ -12,6 +12,7 @@ use prometheus_client::{
 };
 
 use super::metrics::add;
+use crate::process::lock;
 
 /// Linux reports CPU time in these on every architecture that we build for.
 const TICKS_PER_SECOND: f64 = 100.0;
@@ -84,7 +85,7 @@ impl State {
 
     /// Runs `encode` on fresh values. Labels name only what exists now, so they are bounded by the cluster.
     pub(super) fn scrape<T>(&self, encode: impl FnOnce() -> T) -> T {
-        let _alone = self.scraping.lock().unwrap_or_else(PoisonError::into_inner);
+        let _alone = lock(&self.scraping);
         self.show(self.source.0.get().map(|source| source()).unwrap_or_default());
         let read = |file| fs::read_to_string(file).unwrap_or_default();
         if let Some(bytes) = resident_bytes(&read("/proc/self/status")) {

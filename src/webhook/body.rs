@@ -8,6 +8,7 @@ use axum::{
 };
 use bytes::Bytes;
 use http_body_util::BodyExt;
+use memchr::memchr_iter;
 use tokio::time::{Instant, timeout_at};
 
 use super::memory::Charge;
@@ -101,10 +102,8 @@ async fn collect(mut body: Body, charge: &mut Charge<'_>) -> Result<Bytes, Rejec
 
 /// The parser skips fields that we do not read without looking at their depth, so that is checked here.
 fn nests_too_deep(json: &[u8]) -> bool {
-    // `{` and `[` differ in one bit. Counting in bytes, a chunk at a time, vectorises; most reviews stop here.
-    let openers =
-        |chunk: &[u8]| usize::from(chunk.iter().map(|byte| u8::from(byte | 0x20 == b'{')).fold(0, u8::wrapping_add));
-    if json.chunks(128).map(openers).sum::<usize>() <= MAX_DEPTH {
+    // Counting is quick, and most reviews stop here.
+    if memchr_iter(b'{', json).count() + memchr_iter(b'[', json).count() <= MAX_DEPTH {
         return false;
     }
     let (mut depth, mut in_string, mut escaped) = (0_usize, false, false);

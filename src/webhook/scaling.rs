@@ -135,7 +135,7 @@ impl<'a> Scaling<'a> {
             self.from.replicas,
             self.to.replicas,
         );
-        Verdict::deny(refusal.label(), if refusal.is_temporary() { 429 } else { 403 }, message, refusal.retry_after())
+        Verdict::deny(refusal.label(), refusal.code(), message, refusal.retry_after())
     }
 }
 

@@ -10,7 +10,7 @@ use crate::{
     cli::{
         config::Config,
         flags,
-        json::{entries, expand, items, lists, text},
+        json::{arguments, entries, items, lists, text},
     },
     cluster::{
         paths::Resource,
@@ -80,9 +80,7 @@ impl<'a> Installation<'a> {
 impl<'a> Server<'a> {
     fn new(object: &'a Object) -> Option<Self> {
         items(&object.json, "/spec/template/spec/containers").iter().find_map(|container| {
-            let words = items(container, "/command").iter().skip(1).chain(items(container, "/args"));
-            let args: Vec<_> =
-                words.filter_map(Value::as_str).map(|arg| expand(arg, container, object.namespace())).collect();
+            let args = arguments(container, object.namespace());
             // The registry or the organization may bear either name.
             let image = text(container, "/image").rsplit('/').next().unwrap_or_default();
             let is_rollout_operator = image.starts_with("rollout-operator");

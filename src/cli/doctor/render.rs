@@ -1,9 +1,10 @@
 //! The report as text for people.
 
 use super::report::{Report, Verdict};
-use crate::cli::output::{Palette, Tone};
-
-const WIDTH: usize = 80;
+use crate::cli::{
+    layout::{WIDTH, wrap},
+    output::{Palette, Tone},
+};
 
 pub fn text(report: &Report, palette: Palette) -> String {
     let mut lines = Vec::new();
@@ -34,20 +35,4 @@ pub fn text(report: &Report, palette: Palette) -> String {
         (Verdict::Unhealthy, count) => palette.paint(Tone::Bad, format!("{count} findings.")),
     });
     lines.join("\n") + "\n"
-}
-
-/// Never breaks a word, so that a key or a name can be copied.
-fn wrap(lead: &str, text: &str, indent: usize) -> Vec<String> {
-    let mut words = text.split(' ');
-    let (mut lines, mut line) = (Vec::new(), format!("{lead}{}", words.next().unwrap_or_default()));
-    for word in words {
-        if line.chars().count() + 1 + word.chars().count() > WIDTH {
-            lines.push(std::mem::replace(&mut line, " ".repeat(indent)));
-        } else {
-            line.push(' ');
-        }
-        line.push_str(word);
-    }
-    lines.push(line);
-    lines
 }

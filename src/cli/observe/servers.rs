@@ -9,7 +9,7 @@ use crate::{
     cli::{
         config::Config,
         flags,
-        json::{expand, items, text},
+        json::{arguments, items, text},
         output::Failure,
     },
     cluster::{
@@ -86,8 +86,7 @@ fn server_in(deployment: &Value, overrides: &[String]) -> Option<Server> {
     let own_home = [format!("-kubernetes.home-namespace={namespace}")];
     let containers = items(deployment, "/spec/template/spec/containers").iter();
     let config = containers.filter(|_| deployment["spec"]["replicas"] != 0).find_map(|it| {
-        let words = items(it, "/command").iter().skip(1).chain(items(it, "/args"));
-        let args: Vec<_> = words.map(|word| expand(text(word, ""), it, namespace)).collect();
+        let args = arguments(it, namespace);
         // The pod's own namespace is the default home only for a server that watches several.
         let config = read(own_home.iter().chain(&args).chain(overrides)).ok()?;
         let is_single = matches!(config.scopes[..], [Scope::Namespace(_)]);

@@ -14,12 +14,12 @@ use clap::{Args, Subcommand};
 use self::report::{Report, Verdict};
 use super::{
     kubectl::Connection,
-    layout::{seconds_left, span},
+    layout::span,
     observe::{Observer, Overrides, parse_set},
     output::{self, CANNOT_TELL, Failure, Format, Palette},
 };
 use crate::{
-    model::{names::is_dns_name, workload::Key},
+    model::{duration::seconds_left, names::is_dns_name, workload::Key},
     policy::refusal::Refusal,
 };
 

@@ -6,10 +6,10 @@ use serde::Serialize;
 
 use crate::{
     cli::{
-        layout::{clean, hang, seconds_left, span},
+        layout::{clean, hang, span},
         output::{Palette, Tone},
     },
-    model::{Timestamp, names::InZone},
+    model::{Timestamp, duration::seconds_left, names::InZone},
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]

@@ -19,13 +19,14 @@ use self::{
 };
 use super::{
     kubectl::Connection,
-    layout::{clean, seconds_left, span},
+    layout::{clean, span},
     observe::{Observer, Overrides, parse_set, spell_set},
     output::{CANNOT_TELL, Failure, Format},
 };
 use crate::{
     model::{
         duration::parse_go,
+        duration::seconds_left,
         index::Index,
         scope::Scope,
         workload::{Key, Workload},

@@ -4,11 +4,9 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::report::{Budget, Group, PodState, Rollout, ScaleDown, Set, State, Wait, WaitKind};
 use crate::{
-    cli::{
-        layout::{clean, seconds_left},
-        observe::spell_set,
-    },
+    cli::{layout::clean, observe::spell_set},
     model::{
+        duration::seconds_left,
         following::{self, Source},
         index::{Coverage, Index},
         ledger::{self, Ledger},

@@ -309,3 +309,15 @@ fn refused_drains_in_several_partitions_of_a_zone_lapse_together() {
     });
     assert!(turn.is_some_and(|second| (40..=65).contains(&second)), "{turn:?}");
 }
+
+#[test]
+fn a_zone_that_is_too_large_to_partition_counts_as_unknown_for_rollouts_too() {
+    let mut zones = Zones::new(Some(&by_partition(json!({}))));
+    zones.put_set(fixtures::set("c", 20_001));
+    let view = View { index: &zones.index, ledger: &zones.scene.ledger, now: &zones.scene.now, grace: GRACE };
+    let member = eviction::Member { set: &zones.scene.set, ordinal: 0, pod: &zones.index.pods["a-0"] };
+    for rollout in [None, Some(1)] {
+        let denial = eviction::judge(view, &zones.index.budgets["zones"], member, rollout).unwrap_err();
+        assert_has(&denial.to_string(), &["1 pod unknown in partition 0"]);
+    }
+}

@@ -8,7 +8,7 @@ mod settings;
 
 use std::{
     collections::VecDeque,
-    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
+    sync::{Arc, Mutex, OnceLock},
     time::{Duration, Instant, SystemTime},
 };
 
@@ -22,7 +22,7 @@ pub use self::{
     settings::{Settings, Variables},
 };
 use super::labels;
-use crate::model::text::excerpt;
+use crate::{model::text::excerpt, process::lock};
 
 /// The attribute that ties a review to its calls, also where another replica makes them in a trace of its own.
 pub const REVIEW: &str = "stepdown.review.uid";
@@ -72,10 +72,6 @@ struct Open(Mutex<Record>);
 
 /// Ends when it is dropped.
 pub struct Span(Option<Arc<Open>>);
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// Turns tracing on for the rest of the process. Nothing is sent until the result is run.
 pub fn install(settings: Settings, tls: Option<Arc<rustls::ClientConfig>>) -> Exporter {
