@@ -54,7 +54,8 @@ pub fn reviews(bench: &Bench) {
     };
     let (contenders, mut table) = (programs(bench).map(prepare).collect::<Vec<_>>(), Table::default());
     let size = contenders[0].1[0].body_size.saturating_add(500) / 1000;
-    for _ in 0..ROUNDS {
+    // CPU time varies most from one round to the next.
+    for _ in 0..3 * ROUNDS {
         for (server, [update, scale, eviction], _) in &contenders {
             // One at a time, the server sleeps and wakes for every review. With several connections it need not.
             for connections in [1, 8] {

@@ -1,4 +1,4 @@
-//! Gives freed memory back to the system. glibc's allocator would keep what a burst of connections took.
+//! Gives freed memory back to the system. The C library's allocator may keep what a burst of connections took.
 
 use std::time::Duration;
 

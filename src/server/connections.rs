@@ -21,7 +21,7 @@ use tokio::{
 
 use crate::process::lock;
 
-const MOST_FOR_WEBHOOKS: usize = 3000;
+const MOST_FOR_WEBHOOKS: usize = 2048;
 const MOST_FOR_STATUS: usize = 100;
 
 #[derive(Default)]

@@ -24,7 +24,7 @@ const HEADER_TIMEOUT: Duration = Duration::from_mins(2);
 /// How often a quiet HTTP/2 connection is pinged, to find peers that vanished.
 const PING_INTERVAL: Duration = Duration::from_mins(1);
 /// These bound what one connection can make us hold before a route has seen it.
-const HEAD_BYTES: usize = 32 * 1024;
+const HEAD_BYTES: usize = 16 * 1024;
 const WINDOW_BYTES: u32 = 128 * 1024;
 const STREAMS: u32 = 100;
 

@@ -32,7 +32,7 @@ impl Route for MutateDownscale {
             other => other,
         };
         match scaling.and_then(Scaling::shrink) {
-            Ok(shrink) => match defer(&shrink).await {
+            Ok(shrink) => match Box::pin(defer(&shrink)).await {
                 Ok(deferred) => deferred.unwrap_or_else(|| stamp(&shrink)),
                 Err(refusal) => shrink.scaling.refuse(&refusal),
             },

@@ -18,7 +18,8 @@ impl Route for PrepareDownscale {
 
     async fn decide(call: &Admission<'_, Glance>) -> Verdict {
         match Scaling::of(call).and_then(Scaling::shrink) {
-            Ok(shrink) => prepare(&shrink).await.unwrap_or_else(|refusal| shrink.scaling.refuse(&refusal)),
+            // Boxed, so that the many reviews that never get here do not carry its state around.
+            Ok(shrink) => Box::pin(prepare(&shrink)).await.unwrap_or_else(|refusal| shrink.scaling.refuse(&refusal)),
             Err(verdict) => verdict,
         }
     }

@@ -7,6 +7,7 @@ use crate::model::text::excerpt;
 
 /// The API server drops a warning that holds a control character, and cuts them all once they total 4,096.
 const WARNING_CHARS: usize = 2000;
+const USUAL_BYTES: usize = 512;
 
 #[derive(Debug)]
 pub struct Verdict {
@@ -53,7 +54,8 @@ impl Verdict {
         });
         let patch_type = patch.is_some().then_some("JSONPatch");
         let response = Response { uid, allowed: status.is_none(), status, warnings: &self.warnings, patch, patch_type };
-        serde_json::to_vec(&Document { api_version, kind: "AdmissionReview", response })
+        let mut json = Vec::with_capacity(USUAL_BYTES);
+        serde_json::to_writer(&mut json, &Document { api_version, kind: "AdmissionReview", response }).map(|()| json)
     }
 }
 

@@ -13,9 +13,10 @@ use crate::ordinary::{Reviews, check};
 
 pub type Seen = Result<String, String>;
 
-const CONNECTION_LIMIT: usize = 3000;
+const CONNECTION_LIMIT: usize = 2048;
 /// The connections of the ordinary reviews and of the API server count toward the limit too.
 const OTHER_CONNECTIONS: usize = 10;
+const HEAD_LIMIT: usize = 16 * 1024;
 const HOLD: Duration = Duration::from_secs(3);
 
 pub struct Floods<'a> {
@@ -45,7 +46,7 @@ impl Floods<'_> {
         let closed = ends.iter().filter(|end| end.is_ok()).count();
         let due = count.saturating_sub(CONNECTION_LIMIT)..=(count + OTHER_CONNECTIONS).saturating_sub(CONNECTION_LIMIT);
         let seen = format!("{} kept, {closed} closed", count - closed);
-        if due.contains(&closed) && ends[count / 2..].iter().all(Result::is_err) { Ok(seen) } else { Err(seen) }
+        if due.contains(&closed) && ends[count * 3 / 4..].iter().all(Result::is_err) { Ok(seen) } else { Err(seen) }
     }
 
     /// Half of them dribble a body until it is refused. The others dribble a head meanwhile, and then hang up.
@@ -62,6 +63,22 @@ impl Floods<'_> {
         match answers.iter().find(|it| !it.as_ref().is_ok_and(|it| it.status == 408 && it.body.contains("in time"))) {
             Some(other) => Err(format!("a body got {other:?}")),
             None => Ok(format!("{0} bodies got 408, while {0} heads were held", answers.len())),
+        }
+    }
+
+    /// Each holds a head that is nearly as long as it may be, and then runs over.
+    #[tokio::main(flavor = "current_thread")]
+    pub async fn long_heads(&self, count: usize) -> Seen {
+        let head = format!("POST / HTTP/1.1\r\npadding: {}", "x".repeat(HEAD_LIMIT - 100));
+        let mut streams = self.open(count).await?;
+        for stream in &mut streams {
+            stream.write_all(head.as_bytes()).await.and(stream.flush().await).map_err(|error| error.to_string())?;
+        }
+        tokio::time::sleep(HOLD).await;
+        let answers = join_all(streams.iter_mut().map(|stream| ask(stream, &[b'x'; 200]))).await;
+        match answers.iter().find(|it| !it.as_ref().is_ok_and(|it| it.status == 431)) {
+            Some(other) => Err(format!("a head got {other:?}")),
+            None => Ok(format!("all {count} were held, and got 431 when they ran over")),
         }
     }
 
