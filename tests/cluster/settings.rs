@@ -120,7 +120,9 @@ fn an_unusable_setting_blocks_only_scale_downs() {
     fixture.scale("db", 0).fails_with(PORT);
 
     fixture.scale("db", 2).succeeds();
-    fixture.patch("db", &json!({"spec": {"minReadySeconds": 0, "revisionHistoryLimit": 3}})).succeeds();
+    fixture
+        .patch("db", &json!({"spec": {"persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete"}}}))
+        .succeeds();
     fixture.patch("db", &annotation(PORT, "http")).succeeds();
 
     fixture.settle("db");

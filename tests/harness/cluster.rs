@@ -4,7 +4,7 @@ use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::Method;
@@ -19,6 +19,12 @@ use super::{Api, ApiRequest, Authority, Network, Process, audit, eventually, loc
 
 const CONTROLLERS: &str =
     "statefulset,deployment,replicaset,garbagecollector,horizontalpodautoscaling,disruption,resourcequota";
+
+/// Before Kubernetes 1.30, ValidatingAdmissionPolicies must be turned on.
+static POLICIES_ARE_BETA: LazyLock<bool> = LazyLock::new(|| {
+    let output = Command::new(program("kube-apiserver")).arg("--version").output().expect("run kube-apiserver");
+    String::from_utf8_lossy(&output.stdout).contains("v1.2")
+});
 
 pub struct Cluster {
     // Dropped in this order: clients, then their servers, then the files.
@@ -55,6 +61,10 @@ impl Cluster {
 
         let mut etcd = Process::spawn(&mut etcd(home, etcd_port), home.join("etcd.log"));
         let mut command = api_server(home, &authority, api_port, etcd_port);
+        if *POLICIES_ARE_BETA {
+            command.arg("--feature-gates=ValidatingAdmissionPolicy=true");
+            command.arg("--runtime-config=admissionregistration.k8s.io/v1beta1=true");
+        }
         let mut server = Process::spawn(&mut command, home.join("kube-apiserver.log"));
         wait_until_ready(&api, &mut [&mut etcd, &mut server]);
         let controllers = Process::spawn(&mut controllers(home, network), home.join("kube-controller-manager.log"));
@@ -96,6 +106,11 @@ impl Cluster {
 
     pub fn network(&self) -> Network {
         self.network
+    }
+
+    /// The API version of ValidatingAdmissionPolicies.
+    pub fn policy_version(&self) -> &'static str {
+        if *POLICIES_ARE_BETA { "admissionregistration.k8s.io/v1beta1" } else { "admissionregistration.k8s.io/v1" }
     }
 
     pub fn requests_by(&self, user: &str) -> Vec<ApiRequest> {

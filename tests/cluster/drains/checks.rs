@@ -105,7 +105,7 @@ fn a_repeat_succeeds_while_the_drain_waits_for_another_zone() {
 
 /// Has the API server deny each update of a StatefulSet of this namespace for which `expression` is false.
 fn demand(fixture: &Fixture, expression: &str, message: &str) {
-    let (version, name) = ("admissionregistration.k8s.io/v1", fixture.namespace());
+    let (version, name) = (fixture.cluster().policy_version(), fixture.namespace());
     let rule =
         json!({"apiGroups": ["apps"], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["statefulsets"]});
     let probe = json!({"expression": "!('probe' in object.metadata.labels)", "message": "probed"});

@@ -88,10 +88,10 @@ fn another_count_becomes_the_target_and_only_the_dropped_pods_are_undone() {
 fn the_rest_of_a_deferred_change_is_stored_at_once() {
     let fixture = slow_db(2);
 
-    fixture.patch("db", &json!({"spec": {"replicas": 1, "revisionHistoryLimit": 3}})).succeeds().warns(DEFERRED);
+    fixture.patch("db", &json!({"spec": {"replicas": 1, "minReadySeconds": 1}})).succeeds().warns(DEFERRED);
 
     let spec = &fixture.set("db")["spec"];
-    assert_eq!((&spec["replicas"], &spec["revisionHistoryLimit"]), (&json!(2), &json!(3)));
+    assert_eq!((&spec["replicas"], &spec["minReadySeconds"]), (&json!(2), &json!(1)));
     assert_draining(&fixture, &["db-1"]);
     fixture.pod("db-1").on_post(Reply::ok());
     wait_for_count(&fixture, "db", 1);

@@ -20,7 +20,8 @@ fn updates_of(resources: &[&str]) -> Value {
 
 fn register(fixture: &Fixture, kind: &str, key: &str, value: &Value) {
     let metadata = json!({"name": format!("other-{}", fixture.namespace())});
-    let version = "admissionregistration.k8s.io/v1";
+    let version =
+        if kind.contains("Policy") { fixture.cluster().policy_version() } else { "admissionregistration.k8s.io/v1" };
     fixture.api().create(&json!({"apiVersion": version, "kind": kind, "metadata": metadata, key: value}));
 }
 
