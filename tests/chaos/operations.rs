@@ -97,8 +97,7 @@ fn disturb(group: &Group<'_>, pod: &str, rng: &mut Rng) {
         if rng.bool() {
             group.fixture.pod(pod).restart();
             group.tally.add(Count::Restarts);
-        } else {
-            group.fixture.delete_pod(pod);
+        } else if group.fixture.delete_pod_if_present(pod) {
             group.tally.add(Count::Deletions);
         }
     }

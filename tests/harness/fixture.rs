@@ -254,9 +254,20 @@ impl Fixture {
     /// Deletes a pod and waits until it has gone. `kubectl delete` can wait for ever when a replacement takes its name.
     #[track_caller]
     pub fn delete_pod(&self, name: &str) {
-        let pod = self.api().delete(&self.path("v1", &format!("pods/{name}")));
-        let uid = text(&pod, "/metadata/uid");
+        assert!(self.delete_pod_if_present(name), "there is no pod {name}");
+    }
+
+    /// The same for a pod that something else may have just deleted. Says whether it was there.
+    #[track_caller]
+    pub fn delete_pod_if_present(&self, name: &str) -> bool {
+        let response = self.api().request(Method::DELETE, &self.path("v1", &format!("pods/{name}")), &Value::Null);
+        if response.code == 404 {
+            return false;
+        }
+        assert!(response.is_success(), "{response:?}");
+        let uid = text(&response.body, "/metadata/uid");
         wait_until(&format!("{name} to go"), || self.namespace.records().lives.get(uid).is_some_and(|life| life.gone));
+        true
     }
 
     /// Every pod's ups and downs, in order.
