@@ -20,7 +20,7 @@ use super::{Api, ApiRequest, Authority, Network, Process, audit, eventually, loc
 const CONTROLLERS: &str =
     "statefulset,deployment,replicaset,garbagecollector,horizontalpodautoscaling,disruption,resourcequota";
 
-/// Before Kubernetes 1.30, ValidatingAdmissionPolicies must be turned on.
+/// Before Kubernetes 1.30, validating admission policies must be turned on.
 static POLICIES_ARE_BETA: LazyLock<bool> = LazyLock::new(|| {
     let output = Command::new(program("kube-apiserver")).arg("--version").output().expect("run kube-apiserver");
     String::from_utf8_lossy(&output.stdout).contains("v1.2")
@@ -108,8 +108,8 @@ impl Cluster {
         self.network
     }
 
-    /// The API version of ValidatingAdmissionPolicies.
-    pub fn policy_version(&self) -> &'static str {
+    /// The API version of validating admission policies.
+    pub fn policy_version() -> &'static str {
         if *POLICIES_ARE_BETA { "admissionregistration.k8s.io/v1beta1" } else { "admissionregistration.k8s.io/v1" }
     }
 

@@ -6,7 +6,7 @@ use serde_json::json;
 use super::{
     DEFERRED, assert_draining, assert_given_up, deferring, draining, slow_db, wait_for_count, wait_for_reason,
 };
-use crate::harness::{Fixture, Reply, Workload, wait_until};
+use crate::harness::{Cluster, Fixture, Reply, Workload, wait_until};
 use crate::support::{LABELLED, LAST_DOWNSCALE, NOBODY, PORT, annotation, replicas, seconds_ago, setup};
 
 const UNHEALTHY: &str = "statefulset db-b has 0 non-updated replicas and 1 non-ready replicas";
@@ -105,7 +105,7 @@ fn a_repeat_succeeds_while_the_drain_waits_for_another_zone() {
 
 /// Has the API server deny each update of a StatefulSet of this namespace for which `expression` is false.
 fn demand(fixture: &Fixture, expression: &str, message: &str) {
-    let (version, name) = (fixture.cluster().policy_version(), fixture.namespace());
+    let (version, name) = (Cluster::policy_version(), fixture.namespace());
     let rule =
         json!({"apiGroups": ["apps"], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["statefulsets"]});
     let probe = json!({"expression": "!('probe' in object.metadata.labels)", "message": "probed"});

@@ -5,7 +5,7 @@ use http::Method;
 use serde_json::{Value, json};
 
 use super::{FENCE, SHORT_GRACE, assert_can_shrink, assert_undone, wait_for_log};
-use crate::harness::{Fixture, POD_PORT, Registration, Reply, Tls, Workload, text, wait_for, wait_until};
+use crate::harness::{Cluster, Fixture, POD_PORT, Registration, Reply, Tls, Workload, text, wait_for, wait_until};
 use crate::support::{LAST_DOWNSCALE, NOBODY, PODS_FAILED, replicas, setup};
 
 const FROZEN: &str = "this set is frozen";
@@ -20,8 +20,7 @@ fn updates_of(resources: &[&str]) -> Value {
 
 fn register(fixture: &Fixture, kind: &str, key: &str, value: &Value) {
     let metadata = json!({"name": format!("other-{}", fixture.namespace())});
-    let version =
-        if kind.contains("Policy") { fixture.cluster().policy_version() } else { "admissionregistration.k8s.io/v1" };
+    let version = if kind.contains("Policy") { Cluster::policy_version() } else { "admissionregistration.k8s.io/v1" };
     fixture.api().create(&json!({"apiVersion": version, "kind": kind, "metadata": metadata, key: value}));
 }
 
