@@ -46,7 +46,7 @@ impl Floods<'_> {
         let closed = ends.iter().filter(|end| end.is_ok()).count();
         let due = count.saturating_sub(CONNECTION_LIMIT)..=(count + OTHER_CONNECTIONS).saturating_sub(CONNECTION_LIMIT);
         let seen = format!("{} kept, {closed} closed", count - closed);
-        if due.contains(&closed) && ends[count * 3 / 4..].iter().all(Result::is_err) { Ok(seen) } else { Err(seen) }
+        if due.contains(&closed) && ends[count / 2..].iter().all(Result::is_err) { Ok(seen) } else { Err(seen) }
     }
 
     /// Half of them dribble a body until it is refused. The others dribble a head meanwhile, and then hang up.
