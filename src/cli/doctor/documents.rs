@@ -6,8 +6,10 @@ use serde_json::Value;
 use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
 
 use super::inventory::{Inventory, Object, WITHOUT_NAMESPACE};
-use crate::cli::json::{items, text};
-use crate::model::{Timestamp, scope::Scope};
+use crate::{
+    cli::json::{items, text},
+    model::{Timestamp, scope::Scope},
+};
 
 /// Of all input together.
 pub const MOST_BYTES: usize = 16 << 20;

@@ -25,8 +25,7 @@ use super::{
 };
 use crate::{
     model::{
-        duration::parse_go,
-        duration::seconds_left,
+        duration::{parse_go, seconds_left},
         index::Index,
         scope::Scope,
         workload::{Key, Workload},
