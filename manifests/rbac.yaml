@@ -25,6 +25,13 @@ rules:
     resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
     resourceNames: [stepdown]
     verbs: [patch]
+  # To notice at once when one of these is installed.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames:
+      - statefulsets.apps.kruise.io
+      - zoneawarepoddisruptionbudgets.rollout-operator.grafana.com
+    verbs: [watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 
 use super::{
     client::Client,
+    definition,
     feed::{Feed, Health},
     objects::{self, Object},
     paths::{BUDGETS, PODS, Resource, SLICES},
@@ -41,11 +42,12 @@ impl Cache {
 
     /// Starts the watches, and returns when each has listed or has turned out to be unavailable.
     pub async fn fill(self: &Arc<Self>, client: &Client, scopes: &[Scope], with_slices: bool, with_budgets: bool) {
-        let mut feeds = Vec::new();
+        let (mut feeds, kruise) = (Vec::new(), Resource::of(Kind::AdvancedStatefulSet));
         for scope in scopes {
-            for kind in [Kind::StatefulSet, Kind::AdvancedStatefulSet] {
-                let feed = Feed::new(Resource::of(kind), scope);
-                let feed = if kind == Kind::StatefulSet { feed } else { feed.optional("Kruise's StatefulSets") };
+            for (kind, feed) in [
+                (Kind::StatefulSet, Feed::new(Resource::of(Kind::StatefulSet), scope)),
+                (Kind::AdvancedStatefulSet, Feed::new(kruise, scope).optional("Kruise's StatefulSets").announced()),
+            ] {
                 let convert = move |set: objects::Workload| set.into_model(kind);
                 feeds.push(self.watch(client, feed, convert, move |index, update| index.update_sets(kind, update)));
             }
@@ -56,13 +58,17 @@ impl Cache {
             };
             feeds.push(self.watch(client, Feed::new(PODS, scope), convert, Index::update_pods));
             if with_budgets {
-                let feed = Feed::new(BUDGETS, scope).optional("eviction budgets");
+                let feed = Feed::new(BUDGETS, scope).optional("eviction budgets").announced();
                 feeds.push(self.watch(client, feed, objects::Budget::into_model, Index::update_budgets));
             }
             if with_slices {
                 let feed = Feed::new(SLICES, scope).optional("-pods.addressing=endpointslice");
                 feeds.push(self.watch(client, feed, objects::Slice::into_model, Index::update_slices));
             }
+        }
+        for resource in [kruise, BUDGETS] {
+            let waiting = feeds.iter().filter(|feed| feed.resource == resource).cloned().collect();
+            self.process.spawn(definition::announce(self.process.clone(), client.clone(), resource, waiting));
         }
         self.add_feeds(feeds.clone());
         self.process.until(|| feeds.iter().all(|feed| feed.health() != Health::Doubted).then_some(())).await;

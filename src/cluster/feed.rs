@@ -7,6 +7,16 @@ use tokio::{sync::Notify, time::Instant};
 use super::paths::{Resource, with_query};
 use crate::{model::scope::Scope, process::lock};
 
+pub(super) const WATCH_LENGTH: Duration = Duration::from_secs(30);
+pub(super) const STALLED_AFTER: Duration = Duration::from_secs(36);
+pub(super) const LOOK_FOR_ABSENT: Duration = Duration::from_secs(30);
+
+/// The request for one watch of [`WATCH_LENGTH`].
+pub(super) fn watch_path(collection: &str, version: &str) -> String {
+    let path = with_query(collection, "resourceVersion", version);
+    with_query(&with_query(&path, "timeoutSeconds", &WATCH_LENGTH.as_secs().to_string()), "watch", "true")
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Health {
     /// Starting, failed or stalled.
@@ -26,6 +36,7 @@ pub struct Feed {
     selector: (&'static str, String),
     /// What stops working if it is absent or forbidden. `None` if nothing works without it.
     pub(super) needed_for: Option<&'static str>,
+    pub(super) pause_while_absent: Duration,
     /// With the time at which a live watch counts as stalled.
     state: Mutex<(Health, Instant)>,
     last_life: Mutex<Instant>,
@@ -40,6 +51,7 @@ impl Feed {
             scope: scope.clone(),
             selector,
             needed_for: None,
+            pause_while_absent: LOOK_FOR_ABSENT,
             state,
             last_life: Mutex::new(Instant::now()),
             wanted: Notify::new(),
@@ -56,6 +68,11 @@ impl Feed {
 
     pub fn optional(self, feature: &'static str) -> Self {
         Self { needed_for: Some(feature), ..self }
+    }
+
+    /// Once absent, it waits for [`Self::look_again`] instead of polling.
+    pub(super) fn announced(self) -> Self {
+        Self { pause_while_absent: Duration::MAX, ..self }
     }
 
     pub(super) fn path(&self) -> String {

@@ -4,6 +4,7 @@ pub mod access;
 pub mod api;
 pub mod cache;
 pub mod client;
+mod definition;
 pub mod discovery;
 pub mod events;
 pub mod feed;

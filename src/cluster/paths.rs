@@ -23,6 +23,8 @@ pub const SECRETS: Resource = Resource { api_version: "v1", plural: "secrets" };
 pub const SLICES: Resource = Resource { api_version: "discovery.k8s.io/v1", plural: "endpointslices" };
 pub const BUDGETS: Resource =
     Resource { api_version: "rollout-operator.grafana.com/v1", plural: "zoneawarepoddisruptionbudgets" };
+pub const DEFINITIONS: Resource =
+    Resource { api_version: "apiextensions.k8s.io/v1", plural: "customresourcedefinitions" };
 pub const LEASES: Resource = Resource { api_version: "coordination.k8s.io/v1", plural: "leases" };
 
 impl Resource {

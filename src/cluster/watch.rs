@@ -18,21 +18,18 @@ use super::{
     access,
     client::{Client, Error},
     discovery,
-    feed::{Feed, Health},
+    feed::{Feed, Health, STALLED_AFTER, WATCH_LENGTH, watch_path},
     objects::Object,
-    paths::{Resource, with_query},
+    paths::Resource,
 };
 use crate::{
     model::{scope::Scope, update::Update},
     process::Process,
 };
 
-const WATCH_LENGTH: Duration = Duration::from_secs(30);
-const STALLED_AFTER: Duration = Duration::from_secs(36);
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
-/// How often an optional resource is looked for. Nothing that we may watch announces a CRD or a permission.
-const LOOK_FOR_ABSENT: Duration = Duration::from_secs(30);
+/// Nothing that we may watch announces a permission.
 const LOOK_FOR_FORBIDDEN: Duration = Duration::from_mins(1);
 
 #[derive(Deserialize)]
@@ -98,8 +95,7 @@ pub async fn probe(client: &Client, resource: Resource, scope: &Scope) -> Result
     let path = Feed::new(resource, scope).named("stepdown-probe").path();
     let version = client.list(&path, |_: serde::de::IgnoredAny| ()).await?;
     // Without a version, the API server first waits for its own cache to catch up.
-    let path = with_query(&path, "resourceVersion", &version);
-    client.stream(&format!("{path}&watch=true")).await.map(drop)
+    client.stream(&watch_path(&path, &version)).await.map(drop)
 }
 
 impl<W: Object + DeserializeOwned, T> Watch<W, T> {
@@ -110,7 +106,7 @@ impl<W: Object + DeserializeOwned, T> Watch<W, T> {
             let Err(error) = self.list_and_watch().await;
             let before = feed.health();
             let (health, pause) = match (feed.needed_for, error.code()) {
-                (Some(_), Some(404)) => (Health::Absent, LOOK_FOR_ABSENT),
+                (Some(_), Some(404)) => (Health::Absent, feed.pause_while_absent),
                 (Some(_), Some(403)) => (Health::Forbidden, LOOK_FOR_FORBIDDEN),
                 // An outage is no news of a resource that we do without.
                 _ if matches!(before, Health::Absent | Health::Forbidden) => (before, LONGEST_BACKOFF),
@@ -185,9 +181,8 @@ impl<W: Object + DeserializeOwned, T> Watch<W, T> {
     }
 
     async fn watch(&mut self, version: &mut String, started: Instant) -> Result<(), Error> {
-        let path = with_query(&self.feed.path(), "resourceVersion", version);
-        let path = with_query(&path, "timeoutSeconds", &WATCH_LENGTH.as_secs().to_string());
-        let mut body = self.client.stream(&format!("{path}&watch=true&allowWatchBookmarks=true")).await?;
+        let path = watch_path(&self.feed.path(), version);
+        let mut body = self.client.stream(&format!("{path}&allowWatchBookmarks=true")).await?;
         self.set_health(Health::Live, started + STALLED_AFTER);
         self.feed.note_life();
         let mut line = Vec::new();

@@ -11,6 +11,7 @@ mod addressing;
 mod certificates;
 mod commands;
 mod cost;
+mod definitions;
 mod doctor;
 mod drains;
 mod dry_run;

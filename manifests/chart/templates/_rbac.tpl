@@ -122,6 +122,18 @@ subjects:
 {{- end }}
 {{- end }}
 
+{{- define "stepdown.rules.definitions" }}
+# To notice at once when one of these is installed.
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  resourceNames:
+    - statefulsets.apps.kruise.io
+    {{- if .Values.evictions.enabled }}
+    - zoneawarepoddisruptionbudgets.rollout-operator.grafana.com
+    {{- end }}
+  verbs: [watch]
+{{- end }}
+
 {{- define "stepdown.rules.deployments" }}
 # A Scale has no labels, so stepdown reads its parent.
 - apiGroups: [apps]

@@ -12,5 +12,5 @@ kind: ServiceAccount
 {{- end }}
 {{- include "stepdown.role" (dict "root" $ "namespace" $namespace "rules" $rules) }}
 {{- end }}
-{{- $rules := include "stepdown.rules.webhooks" . }}
+{{- $rules := print (include "stepdown.rules.webhooks" .) (include "stepdown.rules.definitions" .) }}
 {{- include "stepdown.role" (dict "root" . "namespace" "*" "suffix" "-webhooks" "rules" $rules) }}

@@ -170,7 +170,7 @@ fn installing_kruise_later_needs_no_restart() {
     let fixture = setup_alone(Network::Sealed).start();
     let absent = fixture.logged("not installed; the feature is off until it is");
     assert!(absent.iter().any(|line| line.field("resource").contains("kruise")), "{absent:?}");
-    assert!(fixture.api_requests().iter().all(|it| !it.uri.contains("kruise") || it.resource.is_empty()));
+    assert!(fixture.api_requests().iter().all(|it| !it.uri.contains("kruise") || it.resource != "statefulsets"));
 
     fixture.cluster().install_kruise();
     fixture.deploy(&advanced("db", 3, json!([1])));

@@ -135,3 +135,25 @@ fn leases_must_be_permitted_at_home_as_well() {
     let wanted = format!("get, list, watch, create, update on leases.coordination.k8s.io in {} (", home.namespace());
     assert!(line.field("missing").starts_with(&wanted), "{}", line.raw);
 }
+
+#[test]
+fn namespaces_share_one_watch_for_a_definition_and_each_notices_it() {
+    let cluster = Cluster::start(Network::Sealed);
+    let setup = || Setup::new(&cluster, env!("CARGO_BIN_EXE_stepdown"));
+    let (home, other) = (setup().start(), bare(setup()));
+    grant(&home, Some(other.namespace()));
+    let watches =
+        |part: &str| home.api_requests().iter().filter(|it| it.verb == "watch" && it.uri.contains(part)).count();
+    let counts = || [watches("statefulsets.apps.kruise.io"), watches("/pods?")];
+    let before = counts();
+    watch(&home, &format!("{},{}", home.namespace(), other.namespace()));
+
+    wait_until("half as many watches for the definition as for pods", || {
+        let [definition, pods] = counts();
+        definition > before[0] && (definition - before[0]) * 2 <= pods - before[1]
+    });
+    cluster.install_kruise();
+    for namespace in [home.namespace(), other.namespace()] {
+        wait_until(namespace, || watches(&format!("apps.kruise.io/v1beta1/namespaces/{namespace}/")) > 0);
+    }
+}
