@@ -10,6 +10,7 @@ use std::{
 
 use anyhow::Context;
 use futures::future::OptionFuture;
+use tokio::runtime::Builder;
 use tokio_util::sync::CancellationToken;
 
 use super::config::Config;
@@ -39,8 +40,11 @@ const MOST_THREADS: usize = 4;
 const STATUS_DRAIN: Duration = Duration::from_secs(1);
 
 pub fn run(config: &Config) -> anyhow::Result<()> {
-    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+    let runtime = match std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS) {
+        // A second thread would only take turns with the first, and keep a heap of its own.
+        1 => Builder::new_current_thread().enable_all().build()?,
+        threads => Builder::new_multi_thread().worker_threads(threads).enable_all().build()?,
+    };
     runtime.spawn(super::memory::keep_returning());
     let result = runtime.block_on(super::traces::export_during(Box::pin(serve(config))));
     runtime.shutdown_background();
@@ -86,7 +90,8 @@ async fn serve(config: &Config) -> anyhow::Result<()> {
     let (ready, closing) = (Arc::new(AtomicBool::new(false)), CancellationToken::new());
     let guarded = |router| config.cluster_check.iter().fold(router, |router, check| check.guard(router, &metrics));
     let status = guarded(server::status_router(metrics.clone(), ready.clone()));
-    let status = server::serve(status_listener, status, None, metrics.clone(), closing.clone(), STATUS_DRAIN);
+    let shutdown = |drain| server::Shutdown { leaving: signal.clone(), closing: closing.clone(), drain };
+    let status = server::serve(status_listener, status, None, metrics.clone(), shutdown(STATUS_DRAIN));
     let webhooks = async {
         let Some((listener, tls, request_timeout)) = webhook_listener else {
             tracing::warn!("the webhooks are off; turn them on with -server-tls.enabled");
@@ -97,11 +102,10 @@ async fn serve(config: &Config) -> anyhow::Result<()> {
             webhook::Context { downscaler: downscaler.clone(), metrics: metrics.clone(), scopes, request_timeout };
         server::serve(
             listener,
-            server::shed_connections(guarded(webhook::router(context)), signal.clone()),
+            guarded(webhook::router(context)),
             Some(tls),
             metrics.clone(),
-            closing.clone(),
-            request_timeout,
+            shutdown(request_timeout),
         )
         .await
     };

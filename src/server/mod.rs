@@ -3,15 +3,13 @@
 mod bind;
 mod cluster_check;
 mod connections;
-mod leaving;
 mod serve;
 mod signal;
 mod status;
 
 pub use bind::bind;
 pub use cluster_check::ClusterCheck;
-pub use leaving::shed_connections;
-pub use serve::serve;
+pub use serve::{Shutdown, serve};
 pub use signal::on_signal;
 pub use status::status_router;
 

@@ -7,7 +7,7 @@ use axum_server::{
     Handle,
     tls_rustls::{RustlsAcceptor, RustlsConfig},
 };
-use http::Request;
+use http::{HeaderValue, Request, Version, header::CONNECTION};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioTimer;
 use tokio_util::sync::CancellationToken;
@@ -28,14 +28,30 @@ const HEAD_BYTES: usize = 16 * 1024;
 const WINDOW_BYTES: u32 = 128 * 1024;
 const STREAMS: u32 = 100;
 
-/// Serves HTTP/1.1 and HTTP/2 until `stop` is cancelled, then gives the requests in flight `drain` to finish.
+/// The steps by which a server stops.
+pub struct Shutdown {
+    /// From now on each answer ends its connection. The API server keeps using an open connection even after its pod
+    /// has left the Service, and does not retry a review that crosses our close on the wire.
+    pub leaving: CancellationToken,
+    /// From now on no request is accepted.
+    pub closing: CancellationToken,
+    /// The time that the requests in flight then have.
+    pub drain: Duration,
+}
+
+struct Service {
+    router: Router,
+    metrics: Arc<Metrics>,
+    leaving: CancellationToken,
+}
+
+/// Serves HTTP/1.1 and HTTP/2.
 pub async fn serve(
     listener: TcpListener,
     router: Router,
     tls: Option<Arc<rustls::ServerConfig>>,
     metrics: Arc<Metrics>,
-    stop: CancellationToken,
-    drain: Duration,
+    Shutdown { leaving, closing, drain }: Shutdown,
 ) -> io::Result<()> {
     let name = if tls.is_some() { "https" } else { "http" };
     let address = listener.local_addr()?;
@@ -65,8 +81,8 @@ pub async fn serve(
         .initial_stream_window_size(WINDOW_BYTES);
 
     // Giving the state turns handlers into routes once, instead of on each request.
-    let router = router.with_state(());
-    let service = service_fn(move |request| measured(router.clone(), metrics.clone(), request)).into_make_service();
+    let service = Arc::new(Service { router: router.with_state(()), metrics, leaving });
+    let service = service_fn(move |request| answer(service.clone(), request)).into_make_service();
     let mut serving = pin!(async {
         match tls {
             Some(config) => {
@@ -80,17 +96,23 @@ pub async fn serve(
     tracing::info!(server = name, %address, "listening");
     tokio::select! {
         result = &mut serving => result,
-        () = stop.cancelled() => {
+        () = closing.cancelled() => {
             handle.graceful_shutdown(Some(drain));
             serving.await
         }
     }
 }
 
-async fn measured(router: Router, metrics: Arc<Metrics>, request: Request<Incoming>) -> Result<Response, Infallible> {
+async fn answer(service: Arc<Service>, request: Request<Incoming>) -> Result<Response, Infallible> {
+    let Service { router, metrics, leaving } = &*service;
+    // HTTP/2 has GOAWAY, which loses no request.
+    let is_http1 = request.version() == Version::HTTP_11;
     let serving = metrics.serving(request.method(), request.uri().path(), request.body().size_hint().lower());
     let mut span = Span::serving(&request);
-    let response = span.around(router.oneshot(request)).await?;
+    let mut response = span.around(router.clone().oneshot(request)).await?;
+    if is_http1 && leaving.is_cancelled() {
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    }
     span.response(Some(response.status().as_u16()));
     serving.answered(response.status().as_u16(), response.body().size_hint().lower());
     Ok(response)

@@ -29,15 +29,17 @@ const LONG: Duration = Duration::from_mins(1);
 
 struct Running {
     address: SocketAddr,
+    leaving: CancellationToken,
     stop: CancellationToken,
     task: JoinHandle<io::Result<()>>,
 }
 
 fn start(router: Router, pair: Option<&Pair>, metrics: Arc<Metrics>, drain: Duration) -> Running {
     let listener = bind(Some(Ipv4Addr::LOCALHOST.into()), 0, "server.port").unwrap();
-    let (address, stop) = (listener.local_addr().unwrap(), CancellationToken::new());
+    let (address, leaving, stop) = (listener.local_addr().unwrap(), CancellationToken::new(), CancellationToken::new());
     let tls = pair.map(|pair| tls::testing::server_config(&pair.cert, &pair.key).unwrap());
-    Running { address, stop: stop.clone(), task: tokio::spawn(serve(listener, router, tls, metrics, stop, drain)) }
+    let shutdown = Shutdown { leaving: leaving.clone(), closing: stop.clone(), drain };
+    Running { address, leaving, stop, task: tokio::spawn(serve(listener, router, tls, metrics, shutdown)) }
 }
 
 async fn ask(mut stream: impl AsyncRead + AsyncWrite + Unpin, path: &str) -> String {
@@ -121,6 +123,22 @@ async fn a_silent_connection_is_closed() {
         let mut stream = TcpStream::connect(server.address).await.unwrap();
         assert_eq!(stream.read(&mut [0]).await.unwrap(), 0);
     }
+}
+
+#[tokio::test]
+async fn an_answer_ends_its_connection_only_once_the_server_is_leaving() {
+    let server = start(Router::new(), None, Arc::default(), LONG);
+    let stream = TokioIo::new(TcpStream::connect(server.address).await.unwrap());
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await.unwrap();
+    let connection = tokio::spawn(connection);
+    let mut ask = async || {
+        sender.ready().await.unwrap();
+        sender.send_request(http::Request::new(Body::empty())).await.unwrap()
+    };
+    assert!(!ask().await.headers().contains_key("connection"));
+    server.leaving.cancel();
+    assert_eq!(ask().await.headers()["connection"], "close");
+    connection.await.unwrap().unwrap();
 }
 
 #[tokio::test]
