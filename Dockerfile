@@ -1,7 +1,7 @@
 # A static binary and nothing else.
 #
 #   docker build .                                compiles it
-#   docker build --build-arg BINARY=prebuilt .    takes dist/stepdown-<architecture>, from scripts/build-static
+#   docker build --build-arg BINARY=prebuilt .    takes dist/stepdown-<architecture>, from scripts/build-release
 ARG BINARY=compiled
 
 # Alpine's Rust targets musl, which links statically.

@@ -45,10 +45,11 @@ smoke: tools ## Send captured AdmissionReviews to the running server with curl
 capture-reviews: tools ## Capture the smoke test's reviews from the API server again
 	CAPTURE_REVIEWS=1 $(CARGO) test --locked --test smoke capture::
 
-# The server is built by itself, so that it has none of the features that the dev-dependencies turn on.
+BENCH_BINARY := $(or $(CARGO_TARGET_DIR),target)/pgo/stepdown
+
 bench: tools ## Measure a release build, or BINARY; beside rollout-operator if PEER names it; ONLY picks parts
-	$(if $(BINARY),,$(CARGO) build --locked --release --bin stepdown)
-	BINARY="$(or $(BINARY),$(or $(CARGO_TARGET_DIR),target)/release/stepdown)" PEER="$(PEER)" \
+	$(if $(BINARY),,LIBC="$(or $(LIBC),gnu)" scripts/build-release "$(BENCH_BINARY)")
+	BINARY="$(or $(BINARY),$(BENCH_BINARY))" PEER="$(PEER)" \
 		$(CARGO) bench --locked --profile dev --bench admission -- $(ONLY)
 
 lint: ## Check formatting, clippy, the shell scripts, the chart and the workflows

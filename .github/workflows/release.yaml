@@ -20,12 +20,14 @@ jobs:
       matrix:
         runner: [ubuntu-24.04, ubuntu-24.04-arm]
     runs-on: ${{ matrix.runner }}
-    timeout-minutes: 30
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v5
       - run: sudo apt-get update && sudo apt-get install --yes musl-tools
-      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --target "$(uname -m)-unknown-linux-musl"
-      - run: scripts/build-static
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component llvm-tools --target "$(uname -m)-unknown-linux-musl"
+      - name: Allow the user namespaces that seal the training run
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - run: scripts/build-release
         env:
           TARGET_CC: musl-gcc
       - name: The binary has the tag's version

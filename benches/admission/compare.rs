@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use crate::harness::{Fixture, Reply, Workload, budget};
+use crate::harness::{Fixture, Reply, Workload};
 use crate::reviews::{Review, realistic};
 use crate::server::{Program, Server};
 use crate::table::Table;
@@ -38,12 +38,7 @@ pub fn reviews(bench: &Bench) {
         let fixture = program.install(&bench.cluster);
         let server = program.serve(&fixture);
         fixture.deploy_all(&["a", "b", "c"].map(|zone| realistic(zone, 100)));
-        fixture.pod("ingester-a-0").ready(false);
-        fixture.settle_with_unready("ingester-a", 1);
-        fixture.create(&budget("ingester", "ingester", &json!({"maxUnavailable": 1})));
-        let set = fixture.set("ingester-b");
-        let eviction = Review::eviction(fixture.namespace(), "ingester-b-0", Some("1 pod not ready in ingester-a"));
-        let reviews = [Review::scale_up(&set), Review::refused_scale(&set), eviction];
+        let reviews = Review::that_take_no_pod(&fixture);
         for review in &reviews {
             server.wait_for_verdict(review);
             // A warm-up, which is not counted.

@@ -16,6 +16,7 @@ mod growth;
 mod reviews;
 mod server;
 mod table;
+mod training;
 
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -55,7 +56,12 @@ fn main() {
     assert!(only.iter().all(|name| names.contains(&name.as_str())), "the parts are {names:?}, not {only:?}");
 
     let (binary, peer) = (binary_in("BINARY").expect("BINARY must name stepdown's binary"), binary_in("PEER"));
-    let core = leave_one_core();
+    let mut cores = allowed_cores();
+    let core = cores.pop();
+    if flags.iter().any(|flag| flag == "--train") {
+        return training::run(&Program { binary, core, is_peer: false });
+    }
+    keep_to(&cores);
     let bench = Bench {
         cluster: Cluster::start(Network::Sealed),
         stepdown: Program { binary, core, is_peer: false },
@@ -76,18 +82,20 @@ fn binary_in(variable: &str) -> Option<PathBuf> {
     Some(path.canonicalize().unwrap_or_else(|error| panic!("{variable}={}: {error}", path.display())))
 }
 
-/// Moves this process, and so the control plane that it starts, off the last core that it may use. Returns that core.
-fn leave_one_core() -> u32 {
+fn allowed_cores() -> Vec<u32> {
     let allowed = server::status_field(std::process::id(), "Cpus_allowed_list");
     let expand = |range: &str| {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
         first.parse::<u32>().expect("a core")..=last.parse().expect("a core")
     };
-    let cores: Vec<_> = allowed.split(',').flat_map(expand).collect();
-    let (last, others) = cores.split_last().filter(|(_, others)| !others.is_empty()).expect("two cores or more");
-    let others = others.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
+    allowed.split(',').flat_map(expand).collect()
+}
+
+/// Moves this process, and so the control plane that it starts, to these cores.
+fn keep_to(cores: &[u32]) {
+    assert!(!cores.is_empty(), "the benchmark needs two cores or more");
+    let cores = cores.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
     let mut taskset = Command::new("taskset");
-    taskset.args(["--all-tasks", "--cpu-list", "--pid", &others, &std::process::id().to_string()]);
+    taskset.args(["--all-tasks", "--cpu-list", "--pid", &cores, &std::process::id().to_string()]);
     assert!(taskset.stdout(Stdio::null()).status().expect("run taskset, of util-linux").success());
-    *last
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{POD_PORT, Workload, items, text};
+use crate::harness::{Fixture, POD_PORT, Workload, budget, items, text};
 
 const UID: &str = "0b0e6c1e-5d0c-4f5e-9a57-3c1d2f7a8b90";
 /// Brings a StatefulSet, with its managedFields, to a size that is usual in production.
@@ -36,6 +36,16 @@ pub struct Review {
 }
 
 impl Review {
+    /// A scale-up, a refused `/scale` and a refused eviction in the [`realistic`] zone b. It spends a budget on zone a.
+    pub fn that_take_no_pod(fixture: &Fixture) -> [Self; 3] {
+        fixture.pod("ingester-a-0").ready(false);
+        fixture.settle_with_unready("ingester-a", 1);
+        fixture.create(&budget("ingester", "ingester", &json!({"maxUnavailable": 1})));
+        let set = fixture.set("ingester-b");
+        let eviction = Self::eviction(fixture.namespace(), "ingester-b-0", Some("1 pod not ready in ingester-a"));
+        [Self::scale_up(&set), Self::refused_scale(&set), eviction]
+    }
+
     /// A direct update of this set that removes no pod.
     pub fn scale_up(set: &Value) -> Self {
         let captured = include_str!("../../tests/smoke/reviews/v1/ingester-patch-down.json");

@@ -21,7 +21,8 @@ const LONGEST_START: Duration = Duration::from_mins(1);
 
 pub struct Program {
     pub binary: PathBuf,
-    pub core: u32,
+    /// The one that it is pinned to.
+    pub core: Option<u32>,
     pub is_peer: bool,
 }
 
@@ -47,9 +48,10 @@ impl Program {
         let [http, https] = [(); 2].map(|()| NEXT_PORT.fetch_add(1, Ordering::Relaxed));
         let launch = launch.flag(&format!("-server.port={http}")).flag(&format!("-server-tls.port={https}"));
         let mut launch = launch.without("-server.address");
-        let pinned = ["--cpu-list".to_owned(), self.core.to_string(), self.binary.display().to_string()];
-        launch.flags.splice(..0, pinned);
-        launch.binary = "taskset".into();
+        if let Some(core) = self.core {
+            launch.flags.splice(..0, ["--cpu-list".to_owned(), core.to_string(), self.binary.display().to_string()]);
+            launch.binary = "taskset".into();
+        }
 
         let started = Instant::now();
         let mut process = launch.spawn().process;
@@ -92,6 +94,10 @@ pub struct Cost {
 }
 
 impl Server {
+    pub fn stop(mut self) {
+        self.process.stop();
+    }
+
     pub fn connect(&self, count: usize) -> Vec<Connection> {
         Connection::open(self.address, &self.ca_file, count)
     }

@@ -75,6 +75,13 @@ impl Process {
         assert!(sent.is_ok_and(|status| status.success()), "send SIG{name}");
     }
 
+    /// SIGTERM, which must end it cleanly.
+    #[track_caller]
+    pub fn stop(&mut self) {
+        self.signal("TERM");
+        assert!(self.wait().success(), "{}", self.output());
+    }
+
     /// `kill -9`.
     pub fn kill(&mut self) {
         // Both fail only if the process has gone already.
