@@ -16,8 +16,8 @@ fn requests_during(fixture: &Fixture, work: impl FnOnce()) -> Vec<ApiRequest> {
 
 #[test]
 fn an_edit_that_removes_no_pod_makes_no_api_call() {
-    // Without matchConditions, every edit reaches stepdown.
-    let fixture = setup().registration(Registration::RolloutOperator).start();
+    // Without matchConditions, every edit reaches stepdown. A rollout of the new image would make calls of its own.
+    let fixture = setup().registration(Registration::RolloutOperator).flag("-rollouts.enabled=false").start();
     fixture.deploy_all(&[Workload::zone("db", "a", 1).no_downscale(), Workload::zone("db", "b", 1)]);
 
     let requests = requests_during(&fixture, || {
