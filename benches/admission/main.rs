@@ -23,7 +23,7 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::Instant;
 
-use harness::{Cluster, Network};
+use harness::{Cluster, Network, allowed_cores};
 use server::Program;
 
 const ROUNDS: usize = 5;
@@ -80,15 +80,6 @@ fn main() {
 fn binary_in(variable: &str) -> Option<PathBuf> {
     let path = PathBuf::from(std::env::var_os(variable).filter(|path| !path.is_empty())?);
     Some(path.canonicalize().unwrap_or_else(|error| panic!("{variable}={}: {error}", path.display())))
-}
-
-fn allowed_cores() -> Vec<u32> {
-    let allowed = server::status_field(std::process::id(), "Cpus_allowed_list");
-    let expand = |range: &str| {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        first.parse::<u32>().expect("a core")..=last.parse().expect("a core")
-    };
-    allowed.split(',').flat_map(expand).collect()
 }
 
 /// Moves this process, and so the control plane that it starts, to these cores.

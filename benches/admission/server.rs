@@ -10,7 +10,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use crate::connection::Connection;
-use crate::harness::{Cluster, Fixture, Launch, Process, Registration, Setup, eventually, wait_until};
+use crate::harness::{Cluster, Fixture, Launch, Process, Registration, Setup, eventually, status_field, wait_until};
 use crate::reviews::Review;
 use crate::table::spread;
 
@@ -47,11 +47,7 @@ impl Program {
         static NEXT_PORT: AtomicU16 = AtomicU16::new(10_000);
         let [http, https] = [(); 2].map(|()| NEXT_PORT.fetch_add(1, Ordering::Relaxed));
         let launch = launch.flag(&format!("-server.port={http}")).flag(&format!("-server-tls.port={https}"));
-        let mut launch = launch.without("-server.address");
-        if let Some(core) = self.core {
-            launch.flags.splice(..0, ["--cpu-list".to_owned(), core.to_string(), self.binary.display().to_string()]);
-            launch.binary = "taskset".into();
-        }
+        let launch = self.core.into_iter().fold(launch.without("-server.address"), Launch::pinned_to);
 
         let started = Instant::now();
         let mut process = launch.spawn().process;
@@ -169,10 +165,4 @@ impl Server {
         assert_ne!(nanoseconds, 0, "this kernel does not count a thread's time in schedstat");
         Duration::from_nanos(nanoseconds)
     }
-}
-
-pub fn status_field(process: u32, name: &str) -> String {
-    let status = fs::read_to_string(format!("/proc/{process}/status")).expect("a running process");
-    let value = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
-    value.unwrap_or_else(|| panic!("process {process} has no {name}")).trim().to_owned()
 }

@@ -4,7 +4,7 @@ use std::net::TcpListener;
 
 use serde_json::json;
 
-use crate::harness::{Authority, Registration, Reply, Workload, wait_for, wait_until};
+use crate::harness::{Authority, Registration, Reply, Workload, allowed_cores, status_field, wait_for, wait_until};
 use crate::support::{LABELLED, PATIENT, setup};
 
 #[test]
@@ -82,6 +82,24 @@ fn sigterm_lets_a_scale_down_in_flight_finish() {
     kubectl.wait().succeeds();
     assert!(fixture.replica(0).process.wait().success());
     assert_eq!(fixture.replicas_of("db"), 1);
+}
+
+#[test]
+fn on_one_core_reviews_are_answered_while_a_scale_down_waits() {
+    let fixture = setup().flag(PATIENT).start();
+    let core = allowed_cores().pop().unwrap();
+    fixture.restart_replica_as(0, &fixture.launch().pinned_to(core));
+    fixture.deploy_all(&[Workload::prepared("db", 2), Workload::stateful_set("fixed", 1).no_downscale()]);
+    fixture.pod("db-1").on_post(Reply::hang());
+    let kubectl = fixture.kubectl("scale sts/db --replicas=1").spawn();
+    fixture.wait_for_posts("db", &["db-1"]);
+
+    fixture.scale("fixed", 0).fails_with(LABELLED);
+
+    fixture.pod("db-1").on_post(Reply::ok());
+    kubectl.wait().succeeds();
+    assert_eq!(status_field(fixture.replica(0).process.id(), "Cpus_allowed_list"), core.to_string());
+    fixture.replica(0).process.stop();
 }
 
 #[test]

@@ -52,7 +52,7 @@ pub use network::{Families, Network};
 pub use outages::Outage;
 pub use pki::{Authority, Identity};
 pub use pods::Pods;
-pub use process::Process;
+pub use process::{Process, allowed_cores, status_field};
 pub use records::{Call, Change, Transition};
 pub use relay::Relay;
 pub use replica::{Launch, Replica};

@@ -95,3 +95,19 @@ impl Drop for Process {
         self.kill();
     }
 }
+
+/// The cores that this process may run on.
+pub fn allowed_cores() -> Vec<u32> {
+    let allowed = status_field(std::process::id(), "Cpus_allowed_list");
+    let expand = |range: &str| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        first.parse::<u32>().expect("a core")..=last.parse().expect("a core")
+    };
+    allowed.split(',').flat_map(expand).collect()
+}
+
+pub fn status_field(process: u32, name: &str) -> String {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).expect("a running process");
+    let value = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+    value.unwrap_or_else(|| panic!("process {process} has no {name}")).trim().to_owned()
+}

@@ -33,6 +33,11 @@ impl Launch {
         self
     }
 
+    pub fn pinned_to(mut self, core: u32) -> Self {
+        self.flags.splice(..0, ["--cpu-list".to_owned(), core.to_string(), self.binary.display().to_string()]);
+        Self { binary: "taskset".into(), ..self }
+    }
+
     /// Starts it without waiting for anything.
     pub fn spawn(&self) -> Replica {
         static NEXT: AtomicU32 = AtomicU32::new(0);
