@@ -18,10 +18,12 @@ use std::process::ExitCode;
 use harness::{Cluster, Fixture, Network, Setup};
 
 fn start() -> Fixture {
-    println!("A {} build.", if cfg!(debug_assertions) { "debug" } else { "release" });
+    let binary = std::env::var("BINARY").unwrap_or(env!("CARGO_BIN_EXE_stepdown").into());
+    let binary = std::fs::canonicalize(&binary).unwrap_or_else(|error| panic!("BINARY={binary}: {error}"));
+    println!("The server is {}.", binary.display());
     let cluster = Cluster::start(Network::Sealed);
     cluster.install_budgets();
-    Setup::new(&cluster, env!("CARGO_BIN_EXE_stepdown")).start()
+    Setup::new(&cluster, binary).start()
 }
 
 fn main() -> ExitCode {

@@ -10,7 +10,7 @@ use crate::usage::{MIB, Usage, forget_peak, mib};
 
 const CAP: u64 = 128 * MIB;
 /// What may stay after a phase, over the figures before the first: code that was paged in, and pooled connections.
-const MEMORY_SLACK: u64 = 16 * MIB;
+const MEMORY_SLACK: u64 = 10 * MIB;
 const DESCRIPTOR_SLACK: usize = 10;
 const TIME_TO_RETURN: Duration = Duration::from_secs(10);
 
