@@ -19,7 +19,9 @@ use crate::{
 
 const RETRY: Duration = Duration::from_secs(1);
 /// As many as the client keeps connections for.
-const AT_ONCE: usize = 16;
+const MOST_AT_ONCE: usize = 16;
+/// Questions asked at once need a connection each, and a TLS handshake costs the API server more than an answer.
+const QUESTIONS_PER_CONNECTION: usize = 12;
 
 #[derive(Deserialize)]
 struct Review {
@@ -94,7 +96,8 @@ async fn try_survey(
         }
     }
     let mut missing = Vec::<Missing>::new();
-    for batch in questions.chunks(AT_ONCE) {
+    let at_once = (questions.len() / QUESTIONS_PER_CONNECTION).clamp(1, MOST_AT_ONCE);
+    for batch in questions.chunks(at_once) {
         let reviews = batch.iter().map(|(_, need, scope, verb)| is_allowed(client, attributes(need, scope, verb)));
         let answers = futures::future::try_join_all(reviews).await?;
         for (&(feature, Need { resource, .. }, scope, verb), _) in batch.iter().zip(answers).filter(|(_, yes)| !yes) {
