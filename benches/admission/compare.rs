@@ -10,15 +10,11 @@ use crate::server::{Program, Server};
 use crate::table::Table;
 use crate::{Bench, ROUNDS};
 
-fn programs(bench: &Bench) -> impl Iterator<Item = &Program> {
-    std::iter::once(&bench.stepdown).chain(&bench.peer)
-}
-
 /// In an empty namespace, with the certificate in files.
 pub fn start(bench: &Bench) {
     let mut table = Table::default();
     for _ in 0..ROUNDS {
-        for program in programs(bench) {
+        for program in bench.programs() {
             let fixture = program.install(&bench.cluster);
             // The control plane is still digesting the new namespace, and in the first round its own start.
             std::thread::sleep(Duration::from_secs(1));
@@ -60,7 +56,7 @@ pub fn reviews(bench: &Bench) {
         (server, reviews, fixture)
     };
     let (contenders, mut table) = (
-        programs(bench).map(prepare).collect::<Vec<_>>(),
+        bench.programs().map(prepare).collect::<Vec<_>>(),
         Table::default(),
     );
     let size = contenders[0].1[0].body_size.saturating_add(500) / 1000;
@@ -88,6 +84,11 @@ pub fn reviews(bench: &Bench) {
                 server.name,
                 server.resident_mib(),
             );
+            table.add(
+                "The part of that which is not mapped from files, MiB",
+                server.name,
+                server.anonymous_mib(),
+            );
         }
     }
     table.print();
@@ -108,7 +109,7 @@ pub fn scale(bench: &Bench) {
         (server, fixture)
     };
     let (contenders, mut table) = (
-        programs(bench).map(prepare).collect::<Vec<_>>(),
+        bench.programs().map(prepare).collect::<Vec<_>>(),
         Table::default(),
     );
     for _ in 0..ROUNDS {

@@ -3,8 +3,7 @@
 //! It keeps Leases, grants every permission, and has no other objects.
 
 use std::collections::BTreeMap;
-use std::convert::Infallible;
-use std::ops::Range;
+use std::io;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -12,137 +11,37 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use futures::stream::{self, StreamExt};
-use http::{Method, StatusCode, Uri};
+use http::{Method, StatusCode, Uri, header};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 use tokio::sync::broadcast;
+use tokio_util::task::AbortOnDropHandle;
 
-use crate::harness::{BUDGET_VERSION, budget, text};
+use crate::harness::{BUDGET_VERSION, Fixture, Launch, text};
+use crate::objects::{BUDGETS, Objects, ZONES};
 
-const ZONES: usize = 4;
-const BUDGETS: &str = "zoneawarepoddisruptionbudgets";
-
-/// Groups of four zones, each group with a budget. The first pod of all is unready.
-pub struct Objects {
-    sets: usize,
-    replicas: usize,
-    namespace: String,
-    /// JSON text, in which every second piece names a blank to fill.
-    set: Vec<String>,
-    pod: Vec<String>,
-}
-
-impl Objects {
-    /// The models are the set `ingester-a` and its first pod.
-    pub fn like(mut set: Value, mut pod: Value, sets: usize, replicas: usize) -> Self {
-        set["spec"]["replicas"] = replicas.into();
-        for count in [
-            "replicas",
-            "readyReplicas",
-            "availableReplicas",
-            "currentReplicas",
-            "updatedReplicas",
-        ] {
-            set["status"][count] = replicas.into();
-        }
-        for condition in pod["status"]["conditions"]
-            .as_array_mut()
-            .expect("conditions")
-        {
-            condition["status"] = "§ready§".into();
-        }
-        let blanks = [
-            (text(&pod, "/metadata/uid"), "§uid§"),
-            (text(&set, "/metadata/uid"), "§owner§"),
-            ("\"ingester-a-0\"", "\"§set§-§ordinal§\""),
-            ("ingester-a", "§set§"),
-            ("\"ingester\"", "\"§group§\""),
-        ];
-        let pieces = |model: &Value| {
-            let json = blanks
-                .iter()
-                .fold(model.to_string(), |json, (value, blank)| {
-                    json.replace(value, blank)
-                });
-            json.split('§').map(str::to_owned).collect()
-        };
-        let namespace = text(&set, "/metadata/namespace").to_owned();
-        Self {
-            sets,
-            replicas,
-            namespace,
-            set: pieces(&set),
-            pod: pieces(&pod),
-        }
-    }
-
-    /// The set `ingester-<index / 4>-zone-<index % 4>`.
-    pub fn set(&self, index: usize) -> String {
-        fill(&self.set, index, 0)
-    }
-
-    pub fn pod(&self, index: usize) -> String {
-        fill(&self.pod, index / self.replicas, index % self.replicas)
-    }
-
-    fn budget(&self, index: usize) -> String {
-        let name = format!("ingester-{index}");
-        let mut budget = budget(&name, &name, &json!({"maxUnavailable": 1}));
-        budget["metadata"] =
-            json!({"name": name, "uid": name, "namespace": self.namespace, "generation": 1});
-        budget.to_string()
-    }
-
-    fn page(&self, resource: &str, wanted: Range<usize>) -> String {
-        let (count, item): (_, fn(&Self, usize) -> String) = match resource {
-            "statefulsets" => (self.sets, Self::set),
-            "pods" => (self.sets * self.replicas, Self::pod),
-            BUDGETS => (self.sets / ZONES, Self::budget),
-            _ => (0, Self::set),
-        };
-        let next = if wanted.end < count {
-            wanted.end.to_string()
-        } else {
-            String::new()
-        };
-        let items: Vec<_> = (wanted.start..wanted.end.min(count))
-            .map(|index| item(self, index))
-            .collect();
-        format!(
-            r#"{{"metadata":{{"resourceVersion":"1","continue":"{next}"}},"items":[{}]}}"#,
-            items.join(",")
-        )
-    }
-}
-
-fn fill(pieces: &[String], set: usize, ordinal: usize) -> String {
-    let value = |blank: &String| match blank.as_str() {
-        "group" => format!("ingester-{}", set / ZONES),
-        "set" => format!("ingester-{}-zone-{}", set / ZONES, set % ZONES),
-        "ordinal" => ordinal.to_string(),
-        "owner" => format!("{set:08}-0000-4000-8000-000000000000"),
-        "uid" => format!("{set:08}-0000-4000-9000-{ordinal:012}"),
-        "ready" if (set, ordinal) == (0, 0) => "False".to_owned(),
-        "ready" => "True".to_owned(),
-        other => panic!("no such blank: {other}"),
-    };
-    pieces.chunks(2).fold(String::new(), |json, pair| {
-        json + &pair[0] + &pair.get(1).map(value).unwrap_or_default()
-    })
+/// What the open watches are told.
+#[derive(Clone)]
+enum News {
+    /// A line for the watches of one resource, or of one Lease by its name.
+    Event { about: String, line: String },
+    /// "410 Gone", which forces a relist.
+    Expired,
+    /// The connection breaks.
+    Reset,
 }
 
 pub struct Feed {
-    pub url: String,
+    url: String,
     shared: Arc<Shared>,
-    _runtime: Runtime,
+    runtime: Runtime,
 }
 
 struct Shared {
     objects: Objects,
     calls: Mutex<BTreeMap<String, u32>>,
     leases: Mutex<BTreeMap<String, Value>>,
-    /// A Lease's name and its watch event; or no name, and an event for every watch.
-    events: broadcast::Sender<(Option<String>, Value)>,
+    news: broadcast::Sender<News>,
 }
 
 impl Feed {
@@ -152,7 +51,7 @@ impl Feed {
             objects,
             calls,
             leases,
-            events: broadcast::Sender::new(64),
+            news: broadcast::Sender::new(16_384),
         });
         let runtime = Runtime::new().expect("start a runtime");
         let listener = runtime
@@ -174,8 +73,17 @@ impl Feed {
         Self {
             url,
             shared,
-            _runtime: runtime,
+            runtime,
         }
+    }
+
+    /// How to start the fixture's server with this feed as its API server.
+    pub fn launch(&self, fixture: &Fixture) -> Launch {
+        let url = format!("-kubernetes.api-url={}", self.url);
+        fixture
+            .launch()
+            .without("-kubernetes.config-file")
+            .flag(&url)
     }
 
     pub fn objects(&self) -> &Objects {
@@ -189,11 +97,43 @@ impl Feed {
 
     /// Ends every watch with "410 Gone", which forces a relist.
     pub fn expire_watches(&self) {
-        let event = json!({"type": "ERROR", "object": {"code": 410, "message": "too old resource version"}});
-        self.shared
-            .events
-            .send((None, event))
-            .expect("an open watch");
+        assert!(self.shared.news.send(News::Expired).is_ok(), "no watch");
+    }
+
+    pub fn reset_watches(&self) {
+        assert!(self.shared.news.send(News::Reset).is_ok(), "no watch");
+    }
+
+    pub fn modify(&self, resource: &str, object: &str) {
+        self.shared.modify(resource, object);
+    }
+
+    /// Until the result is dropped, the pods of all groups but the first take turns to go unready and to recover.
+    pub fn change_pods(&self, per_second: u32) -> AbortOnDropHandle<()> {
+        let shared = self.shared.clone();
+        AbortOnDropHandle::new(self.runtime.spawn(async move {
+            let objects = &shared.objects;
+            let pods = ZONES * objects.size.replicas..objects.pods_of_sets();
+            // This stride goes to another group each time.
+            let scattered = pods.cycle().step_by(ZONES * objects.size.replicas + 1);
+            let mut ticks = tokio::time::interval(Duration::from_secs(1) / per_second);
+            for pod in scattered {
+                for is_ready in [false, true] {
+                    ticks.tick().await;
+                    shared.modify("pods", &objects.pod(pod, is_ready));
+                }
+            }
+        }))
+    }
+}
+
+impl Shared {
+    fn modify(&self, about: &str, object: &str) {
+        // It may have no watch just now.
+        let _ = self.news.send(News::Event {
+            about: about.to_owned(),
+            line: format!("{{\"type\":\"MODIFIED\",\"object\":{object}}}\n"),
+        });
     }
 }
 
@@ -216,10 +156,14 @@ async fn answer(
         .and_then(|selector| selector.strip_prefix("metadata.name="));
     let mut leases = shared.leases.lock().expect("no panic");
 
-    let (call, response) = if let Some(seconds) = number("timeoutSeconds") {
+    let (call, response) = if query.contains_key("sendInitialEvents") {
+        // As before Kubernetes 1.32. The client then lists.
+        let response = StatusCode::UNPROCESSABLE_ENTITY.into_response();
+        (format!("stream {last}"), response)
+    } else if let Some(seconds) = number("timeoutSeconds") {
         (
             format!("watch {last}"),
-            watch(&shared, selected.map(str::to_owned), seconds as u64),
+            watch(&shared, selected.unwrap_or(last).to_owned(), seconds as u64),
         )
     } else if let Some(limit) = number("limit") {
         let from = number("continue").unwrap_or(0);
@@ -227,7 +171,10 @@ async fn answer(
             Some(lease) => {
                 json!({"metadata": {"resourceVersion": "1"}, "items": [lease]}).to_string()
             }
-            None => shared.objects.page(last, from..from + limit),
+            None => {
+                let is_selective = query.contains_key("labelSelector");
+                shared.objects.page(last, is_selective, from..from + limit)
+            }
         };
         (format!("list {last}"), page.into_response())
     } else if path.contains("/leases") && method != Method::GET {
@@ -239,11 +186,7 @@ async fn answer(
         let stored = json!({"uid": name, "namespace": shared.objects.namespace, "resourceVersion": version.to_string()});
         json_patch::merge(&mut object["metadata"], &stored);
         leases.insert(name.clone(), object.clone());
-        // It may have no watch yet.
-        let _ = shared.events.send((
-            Some(name.clone()),
-            json!({"type": "MODIFIED", "object": object}),
-        ));
+        shared.modify(&name, &object.to_string());
         (
             format!("{method} Lease {name}"),
             object.to_string().into_response(),
@@ -267,17 +210,20 @@ async fn answer(
         .expect("no panic")
         .entry(call)
         .or_default() += 1;
-    response
+    ([(header::CONTENT_TYPE, "application/json")], response).into_response()
 }
 
-fn watch(shared: &Shared, name: Option<String>, seconds: u64) -> Response {
-    let events = stream::unfold(shared.events.subscribe(), async |mut events| {
-        Some((events.recv().await.ok()?, events))
+fn watch(shared: &Shared, subject: String, seconds: u64) -> Response {
+    const GONE: &str = r#"{"type":"ERROR","object":{"code":410,"message":"too old"}}"#;
+    let news = stream::unfold(shared.news.subscribe(), async |mut news| {
+        Some((news.recv().await.expect("a watch that keeps up"), news))
     });
-    let lines = events.filter_map(move |(about, event)| {
-        std::future::ready(
-            (about.is_none() || about == name).then(|| Ok::<_, Infallible>(format!("{event}\n"))),
-        )
+    let lines = news.filter_map(move |news| {
+        std::future::ready(match news {
+            News::Event { about, line } => (about == subject).then_some(Ok(line)),
+            News::Expired => Some(Ok(format!("{GONE}\n"))),
+            News::Reset => Some(Err(io::Error::from(io::ErrorKind::ConnectionReset))),
+        })
     });
     Body::from_stream(lines.take_until(tokio::time::sleep(Duration::from_secs(seconds))))
         .into_response()

@@ -3,48 +3,84 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use crate::feed::{Feed, Objects};
+use crate::feed::Feed;
 use crate::harness::wait_until;
-use crate::reviews::{Review, realistic};
+use crate::objects::{LARGEST, Models, Objects, Size};
+use crate::reviews::Review;
 use crate::table::Table;
 use crate::{Bench, ROUNDS};
 
-/// A name, the sets, and the pods of each.
-const SIZES: [(&str, usize, usize); 3] = [
-    ("300 pods, 4 sets", 4, 75),
-    ("10,000 pods, 4 sets", 4, 2500),
-    ("30,000 pods, 1,000 sets", 1000, 30),
+const SIZES: [Size; 3] = [
+    Size {
+        name: "300 pods, 4 sets",
+        sets: 4,
+        replicas: 75,
+        other_pods: 0,
+    },
+    Size {
+        name: "10,000 pods, 4 sets",
+        sets: 4,
+        replicas: 2500,
+        other_pods: 0,
+    },
+    LARGEST,
 ];
+/// In the largest cluster, this many pods of sets change each second.
+const CHANGES: u32 = 500;
 /// Longer than a watch lasts.
 const IDLE: Duration = Duration::from_secs(35);
 
+/// The largest cluster, for both servers. Each starts three times, since the peer is slow to.
+pub fn largest(bench: &Bench) {
+    const BUSY: Duration = Duration::from_secs(10);
+    let mut table = Table::default();
+    for program in bench.programs() {
+        let fixture = program.install(&bench.cluster);
+        let server = program.serve(&fixture);
+        let models = Models::deploy(&fixture);
+        drop(server);
+        for _ in 0..3 {
+            let feed = Feed::start(Objects::like(&models, LARGEST));
+            let server = program.start(feed.launch(&fixture));
+            let mut add = |row, sample| table.add(row, server.name, sample);
+            add(
+                "Start to ready, ms",
+                server.start_to_ready.as_secs_f64() * 1e3,
+            );
+            add("CPU until ready, ms", server.cpu().as_secs_f64() * 1e3);
+            let _changes = feed.change_pods(CHANGES);
+            sleep(BUSY / 5);
+            let before = server.cpu();
+            sleep(BUSY);
+            let share = server.cpu().saturating_sub(before).div_duration_f64(BUSY);
+            add(
+                "CPU while 500 pods change a second, ms a second",
+                share * 1e3,
+            );
+            add("Peak memory, MiB", server.peak_mib());
+        }
+    }
+    table.print();
+}
+
 pub fn run(bench: &Bench) {
     let fixture = bench.stepdown.install(&bench.cluster);
-    fixture.deploy(&realistic("a", 1));
-    let (set, pod) = (
-        fixture.set("ingester-a"),
-        fixture.api().get(&fixture.path("v1", "pods/ingester-a-0")),
-    );
+    let models = Models::deploy(&fixture);
     println!(
         "A set is {} bytes, and a pod {}.\n",
-        set.to_string().len(),
-        pod.to_string().len()
+        models.set.to_string().len(),
+        models.pod.to_string().len()
     );
 
     let mut table = Table::default();
-    let servers = SIZES.map(|(size, sets, replicas)| {
-        let feed = Feed::start(Objects::like(set.clone(), pod.clone(), sets, replicas));
-        let launch = fixture.launch().without("-kubernetes.config-file");
-        let server = bench
-            .stepdown
-            .start(launch.flag(&format!("-kubernetes.api-url={}", feed.url)));
-        table.add(
-            "Start to ready, once, ms",
-            size,
-            server.start_to_ready.as_secs_f64() * 1e3,
-        );
-        (size, server, feed)
+    let servers = SIZES.map(|size| {
+        let feed = Feed::start(Objects::like(&models, size));
+        (size.name, bench.stepdown.start(feed.launch(&fixture)), feed)
     });
+    let keep_busy = |feed: &Feed| {
+        let is_largest = feed.objects().size.name == LARGEST.name;
+        is_largest.then(|| feed.change_pods(CHANGES))
+    };
 
     let eviction = Review::eviction(
         fixture.namespace(),
@@ -55,6 +91,7 @@ pub fn run(bench: &Bench) {
         for (size, server, feed) in &servers {
             let set = serde_json::from_str(&feed.objects().set(1)).expect("a set");
             let (update, scale) = (Review::scale_up(&set), Review::refused_scale(&set));
+            let _changes = keep_busy(feed);
             server.wait_for_verdict(&eviction);
             let refusal = server.load(&eviction, 1);
             table.add("Latency of a refused eviction, µs", size, refusal.latency);
@@ -73,6 +110,7 @@ pub fn run(bench: &Bench) {
     }
 
     let before = servers.each_ref().map(|(_, server, feed)| {
+        server.wait_until_idle();
         feed.calls().clear();
         server.cpu()
     });
@@ -89,6 +127,7 @@ pub fn run(bench: &Bench) {
     }
 
     for (size, server, feed) in &servers {
+        let _changes = keep_busy(feed);
         for _ in 0..ROUNDS {
             feed.calls().clear();
             feed.expire_watches();

@@ -11,12 +11,18 @@
 #[path = "../../tests/harness/mod.rs"]
 mod harness;
 
+mod calls;
 mod compare;
 mod connection;
 mod disruptions;
+mod faults;
 mod feed;
 mod following;
 mod growth;
+mod large_pods;
+mod lists;
+mod objects;
+mod pod_events;
 mod reviews;
 mod server;
 mod table;
@@ -33,7 +39,7 @@ use server::Program;
 const ROUNDS: usize = 5;
 
 type Part = (&'static str, fn(&Bench));
-const PARTS: [Part; 7] = [
+const PARTS: [Part; 13] = [
     ("start", compare::start),
     ("reviews", compare::reviews),
     ("scale", compare::scale),
@@ -41,12 +47,24 @@ const PARTS: [Part; 7] = [
     ("rollout", disruptions::rollout),
     ("following", following::run),
     ("growth", growth::run),
+    ("largest", growth::largest),
+    ("faults", faults::run),
+    ("events", pod_events::run),
+    ("large-pods", large_pods::run),
+    ("lists", lists::run),
+    ("calls", calls::run),
 ];
 
 struct Bench {
     cluster: Arc<Cluster>,
     stepdown: Program,
     peer: Option<Program>,
+}
+
+impl Bench {
+    fn programs(&self) -> impl Iterator<Item = &Program> {
+        std::iter::once(&self.stepdown).chain(&self.peer)
+    }
 }
 
 fn main() {

@@ -89,6 +89,16 @@ impl Review {
     }
 
     pub fn eviction(namespace: &str, pod: &str, denial: Option<&'static str>) -> Self {
+        Self::new("pod-eviction", &Self::evicting(namespace, pod), denial)
+    }
+
+    pub fn dry_eviction(namespace: &str, pod: &str) -> Self {
+        let mut review = Self::evicting(namespace, pod);
+        review["request"]["dryRun"] = true.into();
+        Self::new("pod-eviction", &review, None)
+    }
+
+    fn evicting(namespace: &str, pod: &str) -> Value {
         let kind = json!({"group": "policy", "version": "v1", "kind": "Eviction"});
         let resource = json!({"group": "", "version": "v1", "resource": "pods"});
         let request = json!({
@@ -99,8 +109,7 @@ impl Review {
             "object": {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod, "namespace": namespace}},
             "options": {"apiVersion": "meta.k8s.io/v1", "kind": "CreateOptions"},
         });
-        let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request});
-        Self::new("pod-eviction", &review, denial)
+        json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request})
     }
 
     fn new(route: &str, review: &Value, denial: Option<&'static str>) -> Self {

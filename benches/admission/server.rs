@@ -1,6 +1,5 @@
 //! Starts, loads and measures a server: stepdown or its peer.
 
-use std::fs;
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 use std::path::PathBuf;
@@ -11,7 +10,8 @@ use std::time::{Duration, Instant};
 
 use crate::connection::Connection;
 use crate::harness::{
-    Cluster, Fixture, Launch, Process, Registration, Setup, eventually, status_field, wait_until,
+    Cluster, Fixture, Launch, Process, Registration, Setup, cpu_time, eventually, status_field,
+    wait_until,
 };
 use crate::reviews::Review;
 use crate::table::spread;
@@ -19,7 +19,7 @@ use crate::table::spread;
 const ROUND: Duration = Duration::from_millis(500);
 /// A slow server's round lasts until it has answered this many reviews.
 const LEAST_REVIEWS: u32 = 8;
-const LONGEST_START: Duration = Duration::from_mins(1);
+const LONGEST_START: Duration = Duration::from_mins(5);
 
 pub struct Program {
     pub binary: PathBuf,
@@ -43,6 +43,14 @@ impl Program {
             setup
         }
         .start()
+    }
+
+    /// How to start it in a namespace that was installed for either server.
+    pub fn launch_in(&self, fixture: &Fixture) -> Launch {
+        Launch {
+            binary: self.binary.clone(),
+            ..fixture.launch()
+        }
     }
 
     /// Starts it behind the fixture's webhooks.
@@ -107,7 +115,7 @@ pub struct Server {
     pub name: &'static str,
     pub start_to_ready: Duration,
     process: Process,
-    address: SocketAddr,
+    pub address: SocketAddr,
     ca_file: PathBuf,
 }
 
@@ -195,20 +203,7 @@ impl Server {
             / 1024.0
     }
 
-    /// The scheduler's count of user and system time, over all threads.
     pub fn cpu(&self) -> Duration {
-        let threads = fs::read_dir(format!("/proc/{}/task", self.process.id()))
-            .expect("the server must be running");
-        let counts = threads
-            .flatten()
-            .filter_map(|thread| fs::read_to_string(thread.path().join("schedstat")).ok());
-        let nanoseconds = counts
-            .filter_map(|counts| counts.split(' ').next()?.parse::<u64>().ok())
-            .sum();
-        assert_ne!(
-            nanoseconds, 0,
-            "this kernel does not count a thread's time in schedstat"
-        );
-        Duration::from_nanos(nanoseconds)
+        cpu_time(self.process.id())
     }
 }

@@ -121,6 +121,13 @@ impl Lists {
         self.feeds.iter().find(|feed| feed.scope.covers(namespace))
     }
 
+    pub fn has_any(&self, namespace: &str) -> bool {
+        let by_namespace = lock(&self.by_namespace);
+        by_namespace
+            .get(namespace)
+            .is_some_and(|lists| !lists.is_empty())
+    }
+
     pub fn cached(&self, namespace: &str) -> BTreeMap<String, List> {
         lock(&self.by_namespace)
             .get(namespace)

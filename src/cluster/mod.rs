@@ -23,3 +23,4 @@ mod services;
 mod throttle;
 mod tracker;
 pub mod watch;
+mod watch_event;

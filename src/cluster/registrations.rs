@@ -60,6 +60,10 @@ impl Object for Configuration {
     fn namespace(&self) -> &str {
         &self.metadata.namespace
     }
+
+    fn resource_version(&self) -> &str {
+        &self.metadata.resource_version
+    }
 }
 
 #[derive(Debug, Default, Deserialize, PartialEq)]

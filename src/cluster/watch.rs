@@ -12,8 +12,7 @@ use std::{
 };
 
 use http_body_util::BodyExt;
-use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::value::RawValue;
+use serde::de::DeserializeOwned;
 use tokio::{
     task::JoinHandle,
     time::{Instant, sleep, sleep_until, timeout, timeout_at},
@@ -24,9 +23,10 @@ use super::{
     client::{Client, Error},
     discovery,
     feed::{Feed, Health, STALLED_AFTER, WATCH_LENGTH, watch_path},
-    objects::{Metadata, Object},
+    objects::Object,
     page::Undecodable,
     paths::Resource,
+    watch_event::{self, Event, stand_in},
 };
 use crate::{
     model::{change::Change, scope::Scope, update::Update},
@@ -44,29 +44,6 @@ const MOST_BREAKS: u8 = 3;
 /// How often a forbidden watch is tried again. It must be polled, because nothing that we may watch
 /// announces a new permission.
 const LOOK_FOR_FORBIDDEN: Duration = Duration::from_mins(1);
-
-#[derive(Deserialize)]
-struct Event<'a> {
-    r#type: &'a str,
-    #[serde(borrow)]
-    object: &'a RawValue,
-}
-
-/// The part of an event's object that every event needs: an object's version, or a failure's
-/// status.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Header {
-    metadata: Version,
-    code: u16,
-    message: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Version {
-    resource_version: String,
-}
 
 /// How a watch ended that can be resumed from the version that it had reached.
 enum End {
@@ -135,21 +112,6 @@ pub async fn probe(client: &Client, resource: Resource, scope: &Scope) -> Result
         .stream(&watch_path(&path, &version, WATCH_LENGTH))
         .await
         .map(drop)
-}
-
-/// What takes the place of an object that cannot be decoded, so that it does not fail all others.
-fn stand_in<W: Object>(resource: Resource, json: &RawValue, error: Error) -> Result<W, Error> {
-    let Ok(Metadata { metadata }) = serde_json::from_str(json.get()) else {
-        return Err(error);
-    };
-    tracing::warn!(
-        resource = resource.to_string(),
-        namespace = metadata.namespace,
-        name = metadata.name,
-        %error,
-        "an object cannot be decoded; whatever depends on it is refused"
-    );
-    W::stand_in(metadata, &error.to_string()).ok_or(error)
 }
 
 impl<W: Object + DeserializeOwned, T> Watch<W, T> {
@@ -318,38 +280,30 @@ impl<W: Object + DeserializeOwned, T> Watch<W, T> {
                 Ok(frame) => frame.into_data().unwrap_or_default(),
                 Err(error) => return Ok(End::Broken(Error::transport(&error))),
             };
-            for piece in data.split_inclusive(|byte| *byte == b'\n') {
-                line.extend_from_slice(piece);
-                if piece.ends_with(b"\n") {
-                    *version = self.deliver(&std::mem::take(&mut line))?;
-                    self.feed.note_life();
-                }
+            let mut rest = &data[..];
+            while let Some(end) = memchr::memchr(b'\n', rest) {
+                line.extend_from_slice(&rest[..end]);
+                *version = self.deliver(&std::mem::take(&mut line))?;
+                self.feed.note_life();
+                rest = &rest[end + 1..];
             }
+            line.extend_from_slice(rest);
         }
         Ok(End::Closed)
     }
 
     /// Hands one event to the sink, and returns the version to resume from.
     fn deliver(&mut self, line: &[u8]) -> Result<String, Error> {
-        let event: Event<'_> = serde_json::from_slice(line)?;
-        let header: Header = serde_json::from_str(event.object.get())?;
-        let update = match event.r#type {
-            "ADDED" | "MODIFIED" => Update::Apply,
-            "DELETED" => Update::Delete,
-            "BOOKMARK" => return Ok(header.metadata.resource_version),
-            _ => {
-                return Err(Error::Status {
-                    code: header.code,
-                    message: header.message,
-                });
-            }
-        };
-        let object = serde_json::from_str(event.object.get());
-        let object: W =
-            object.or_else(|error| stand_in(self.feed.resource, event.object, error.into()))?;
+        let (object, update): (W, fn(T) -> Update<T>) =
+            match watch_event::read(self.feed.resource, line)? {
+                Event::Changed(object) => (object, Update::Apply),
+                Event::Deleted(object) => (object, Update::Delete),
+                Event::Bookmark(version) => return Ok(version),
+            };
         let namespace = object.namespace().to_owned();
+        let version = object.resource_version().to_owned();
         (self.sink)(&namespace, update((self.convert)(object)));
         self.namespaces.insert(namespace);
-        Ok(header.metadata.resource_version)
+        Ok(version)
     }
 }

@@ -56,8 +56,16 @@ impl Controller for Members {
     type Key = ();
     type State = Paused;
 
-    fn keys(&self, _: &str, topic: &Topic) -> Vec<()> {
-        let matters = matches!(topic, Topic::Set(_) | Topic::Addresses | Topic::Everything);
+    fn keys(&self, namespace: &str, topic: &Topic) -> Vec<()> {
+        let asks_for_list = |set: Arc<Workload>| members::name(&set) != Ok(None);
+        let matters = match topic {
+            Topic::Set(key) => {
+                self.lists.has_any(namespace)
+                    || self.cache.set(namespace, key).is_some_and(asks_for_list)
+            }
+            Topic::Addresses | Topic::Everything => true,
+            _ => false,
+        };
         Vec::from_iter((matters && self.process.is_leader()).then_some(()))
     }
 

@@ -3,7 +3,8 @@
 //!
 //! The caches only say when there may be something to do. Each action is decided again on a live
 //! read, and is recorded only if the record is still as it was before that read. So any number of
-//! replicas may drive the same record.
+//! replicas may drive the same record. Only what stays true for ever needs no such read: that a
+//! change was stored, and when.
 
 use std::{sync::Arc, time::Duration};
 
@@ -154,11 +155,19 @@ impl Driver<'_> {
         let is_current = self.services.cache.is_current(namespace, key.kind)
             && cached.set.as_ref().is_none_or(is_decodable);
         let hint = is_current.then(|| self.next_action(&cached));
-        match hint {
-            None | Some(Action::Wait(_)) if self.record.is_idle() => return Ok(Next::Forget),
-            Some(Action::Wait(at_most)) => return Ok(Next::OnChange { at_least, at_most }),
-            Some(Action::CloseWindow) => {
+        match (&hint, &cached.set) {
+            (None | Some(Action::Wait(_)), _) if self.record.is_idle() => return Ok(Next::Forget),
+            (&Some(Action::Wait(at_most)), _) => return Ok(Next::OnChange { at_least, at_most }),
+            (Some(Action::Advance), Some(set)) if driver::shows_commit(&self.record, set) => {
+                self.commit(set.clone()).await?;
+                return Ok(Next::Now);
+            }
+            (Some(Action::CloseWindow), _) => {
                 self.close_window().await?;
+                return Ok(Next::Now);
+            }
+            (Some(Action::Stamp(_)), _) => {
+                self.act(cached).await?;
                 return Ok(Next::Now);
             }
             _ => {}
@@ -193,9 +202,10 @@ impl Driver<'_> {
     }
 
     fn knows_group_of(&self, set: &Workload) -> bool {
-        self.services.cache.read(&self.id.namespace, |index| {
-            index.peers(set).all(|peer| peer.why_undecodable.is_none())
-        })
+        self.services
+            .view(&self.id.namespace, &self.id.ledger, |view| {
+                view.sets_are_decodable(set, None).is_ok()
+            })
     }
 
     fn read_cache(&self) -> Reading {
@@ -325,6 +335,17 @@ impl Driver<'_> {
             self.subject(),
             move |ledger, now| ledger.update(&key, |record| change(record, now)),
         )
+        .await
+    }
+
+    async fn commit(&self, set: Arc<Workload>) -> Result<(), Refusal> {
+        self.amend(move |record, now| {
+            if driver::shows_commit(record, &set) {
+                ((), driver::follow_generation(record, &set, now))
+            } else {
+                ((), Vec::new())
+            }
+        })
         .await
     }
 

@@ -117,6 +117,28 @@ impl Api {
             .map_err(|_| "no answer".to_owned())?
     }
 
+    /// Reads a body in this format without parsing it, to its end or until `mark` has come.
+    pub fn download(&self, path: &str, format: &str, mark: Option<&[u8]>) -> Vec<u8> {
+        let request = http::Request::get(path).header("accept", format);
+        let request = request.body(Body::empty()).expect("a valid request");
+        let read = async {
+            let response = self.0.send(request).await.expect("an answer");
+            assert_eq!(response.status(), 200, "{path}");
+            let (mut body, mut bytes) = (response.into_body(), Vec::new());
+            while let Some(frame) = body.frame().await {
+                bytes.extend_from_slice(&frame.expect("a frame").into_data().unwrap_or_default());
+                let tail = &bytes[bytes.len().saturating_sub(1024)..];
+                if mark.is_some_and(|mark| memchr::memmem::find(tail, mark).is_some()) {
+                    break;
+                }
+            }
+            bytes
+        };
+        RUNTIME
+            .block_on(async { tokio::time::timeout(PATIENCE, read).await })
+            .expect("the whole body")
+    }
+
     /// Fails only if there is no answer.
     pub fn try_request(
         &self,

@@ -150,6 +150,19 @@ impl Cluster {
         &self.etcd
     }
 
+    /// The id of the API server's process.
+    pub fn api_server_id(&self) -> u32 {
+        lock(&self.api_server).1.id()
+    }
+
+    /// Makes a namespace whose pods the simulated kubelet runs, with no stepdown of its own.
+    pub fn add_namespace(&self, name: &str) {
+        self.kubelet.adopt(name);
+        let namespace =
+            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+        self.api.create(&namespace);
+    }
+
     /// The API version of validating admission policies.
     pub fn policy_version() -> &'static str {
         if *POLICIES_ARE_BETA {

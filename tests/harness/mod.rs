@@ -75,7 +75,7 @@ pub use outages::Outage;
 pub use pki::{Authority, Identity};
 pub use plain_http::{Answer, call};
 pub use pods::Pods;
-pub use process::{Process, allowed_cores, isolated, status_field};
+pub use process::{Process, allowed_cores, cpu_time, isolated, status_field};
 pub use programs::Container;
 pub use proxy::Proxy;
 pub use records::{Call, Change, Transition};

@@ -132,3 +132,20 @@ pub fn status_field(process: u32, name: &str) -> String {
         .trim()
         .to_owned()
 }
+
+/// The scheduler's count of user and system time, over all threads of a process.
+pub fn cpu_time(process: u32) -> std::time::Duration {
+    let threads =
+        std::fs::read_dir(format!("/proc/{process}/task")).expect("the process must be running");
+    let counts = threads
+        .flatten()
+        .filter_map(|thread| std::fs::read_to_string(thread.path().join("schedstat")).ok());
+    let nanoseconds = counts
+        .filter_map(|counts| counts.split(' ').next()?.parse::<u64>().ok())
+        .sum();
+    assert_ne!(
+        nanoseconds, 0,
+        "this kernel does not count a thread's time in schedstat"
+    );
+    std::time::Duration::from_nanos(nanoseconds)
+}

@@ -230,6 +230,43 @@ pub(super) fn account(namespace: &str) -> String {
 }
 
 impl Fixture {
+    /// Gives this stepdown the shipped Role's rules in another namespace, or everywhere.
+    pub fn grant_role_in(&self, namespace: Option<&str>) {
+        const RBAC: &str = "rbac.authorization.k8s.io/v1";
+        let (name, rules) = (
+            format!("wide-{}", self.namespace()),
+            &self.api().get(&self.path(RBAC, "roles/stepdown"))["rules"],
+        );
+        self.api().create(&json!({"apiVersion": RBAC, "kind": "ClusterRole", "metadata": {"name": name}, "rules": rules}));
+        self.api().create(&json!({
+            "apiVersion": RBAC,
+            "kind": if namespace.is_some() { "RoleBinding" } else { "ClusterRoleBinding" },
+            "metadata": {"name": name, "namespace": namespace},
+            "roleRef": {"kind": "ClusterRole", "name": name},
+            "subjects": [{"kind": "ServiceAccount", "name": "stepdown", "namespace": self.namespace()}],
+        }));
+        let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": {
+            "user": format!("system:serviceaccount:{}:stepdown", self.namespace()),
+            "resourceAttributes": {"namespace": namespace, "resource": "pods", "verb": "list"},
+        }});
+        wait_until("the role to take effect", || {
+            self.api().create(&review)["status"]["allowed"] == true
+        });
+    }
+
+    /// Sends the reviews of every namespace to this stepdown's validating webhooks.
+    pub fn register_everywhere(&self) {
+        let path = format!(
+            "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/stepdown-{}",
+            self.namespace()
+        );
+        let mut registration = self.api().get(&path);
+        for webhook in registration["webhooks"].as_array_mut().expect("webhooks") {
+            webhook["namespaceSelector"] = json!({});
+        }
+        self.api().patch(&path, &registration);
+    }
+
     /// Takes the Role's rule for a resource away, and returns once this verb is refused.
     pub fn revoke(&self, verb: &str, resource: &str) {
         let plural = resource.split('.').next().unwrap_or(resource);

@@ -99,10 +99,7 @@ impl Floods<'_> {
     /// Each holds a head that is nearly as long as it may be, and then runs over.
     #[tokio::main(flavor = "current_thread")]
     pub async fn long_heads(&self, count: usize) -> Seen {
-        let head = format!(
-            "POST / HTTP/1.1\r\npadding: {}",
-            "x".repeat(HEAD_LIMIT - 100)
-        );
+        let head = long_head();
         let mut streams = self.open(count).await?;
         for stream in &mut streams {
             stream
@@ -159,6 +156,10 @@ impl Floods<'_> {
     /// Each connection opens streams and cancels them at once, without waiting for the server.
     #[tokio::main(flavor = "current_thread")]
     pub async fn resets(&self, connections: usize, streams: u32) -> Seen {
+        self.reset_streams(connections, streams).await
+    }
+
+    async fn reset_streams(&self, connections: usize, streams: u32) -> Seen {
         let frames = reset_frames(streams);
         let one = async |_| {
             let (mut reader, mut writer) = tokio::io::split(self.connect("h2").await?);
@@ -187,6 +188,46 @@ impl Floods<'_> {
             .try_collect::<()>()
             .await?;
         Ok(format!("all {connections} closed with ENHANCE_YOUR_CALM"))
+    }
+
+    /// Holds as much as it can in every way at once. It asks nothing of the answers, since any of its connections may
+    /// be closed to make room for another.
+    #[tokio::main(flavor = "current_thread")]
+    pub async fn all_at_once(&self) -> Seen {
+        const KIB: usize = 1024;
+        let all_but_the_end = |bytes| {
+            let mut request = self.reviews.denied_of_size(bytes);
+            request.truncate(request.len() - 100);
+            request
+        };
+        // The pool for ordinary reviews is left some room, since they must still be judged.
+        let loads = [
+            (3000, long_head().into_bytes()),
+            (200, all_but_the_end(60 * KIB)),
+            (30, all_but_the_end(1000 * KIB)),
+            (30, all_but_the_end(7 * KIB * KIB)),
+        ];
+        let mut held = Vec::new();
+        for (count, request) in &loads {
+            let hold = async |_| {
+                let mut stream = self.connect("http/1.1").await?;
+                check(ask(&mut stream, &self.reviews.allowed).await, true)?;
+                // A write fails if the body has been refused.
+                let _ = stream.write_all(request).await.and(stream.flush().await);
+                Ok::<_, String>(stream)
+            };
+            let opened = stream::iter(0..*count).map(hold).buffered(64);
+            held.extend(opened.try_collect::<Vec<_>>().await?);
+        }
+        self.reset_streams(50, 5000).await?;
+        let ends = held.iter_mut().map(|it| timeout(HOLD, it.read_u8()));
+        let kept = join_all(ends).await.iter().filter(|it| it.is_err()).count();
+        let seen = format!("{kept} of {} were held", held.len());
+        if kept > CONNECTION_LIMIT / 2 {
+            Ok(seen)
+        } else {
+            Err(format!("the load was too light: {seen}"))
+        }
     }
 
     /// The status decides, however long the body is. Without a status, the pod has not acknowledged.
@@ -223,6 +264,11 @@ impl Floods<'_> {
                 .to_owned(),
         )
     }
+}
+
+fn long_head() -> String {
+    let padding = "x".repeat(HEAD_LIMIT - 100);
+    format!("POST / HTTP/1.1\r\npadding: {padding}")
 }
 
 /// The end of a GOAWAY frame: the code `ENHANCE_YOUR_CALM`, and the start of its explanation.

@@ -16,7 +16,7 @@ const TIME_TO_RETURN: Duration = Duration::from_secs(10);
 
 type Phase = (&'static str, fn(&Floods<'_>) -> Seen);
 
-const PHASES: [Phase; 7] = [
+const PHASES: [Phase; 8] = [
     ("2,000 idle connections", |floods| floods.idle(2000)),
     ("2,000 dribbling connections", |floods| {
         floods.dribbling(2000)
@@ -29,6 +29,10 @@ const PHASES: [Phase; 7] = [
     ("200 HTTP/2 connections of 5,000 resets", |floods| {
         floods.resets(200, 5000)
     }),
+    (
+        "Heads, bodies of every size and resets, all at once",
+        |floods| floods.all_at_once(),
+    ),
     ("A pod whose reply never ends", |floods| {
         floods.endless_replies()
     }),

@@ -33,6 +33,8 @@ pub trait Object {
     /// Returns the object's namespace, which is empty for a cluster-scoped object.
     fn namespace(&self) -> &str;
 
+    fn resource_version(&self) -> &str;
+
     /// Makes what takes the place of an object of which only the metadata can be decoded. It must
     /// lead to the refusal of whatever depends on that object. Without one, the whole watch fails.
     fn stand_in(_metadata: Meta, _why: &str) -> Option<Self>
@@ -52,6 +54,10 @@ macro_rules! objects {
                 &self.metadata.namespace
             }
 
+            fn resource_version(&self) -> &str {
+                &self.metadata.resource_version
+            }
+
             fn stand_in(metadata: Meta, why: &str) -> Option<Self> {
                 Some($stand_in(metadata, why))
             }
@@ -59,6 +65,10 @@ macro_rules! objects {
         $(impl Object for $generated {
             fn namespace(&self) -> &str {
                 self.metadata.namespace.as_deref().unwrap_or_default()
+            }
+
+            fn resource_version(&self) -> &str {
+                self.metadata.resource_version.as_deref().unwrap_or_default()
             }
         })*
     };

@@ -125,25 +125,15 @@ struct WorkloadStatus {
 
 impl Workload {
     pub(super) fn undecodable(metadata: Meta, why: &str) -> Self {
-        let Meta {
-            name,
-            namespace,
-            uid,
-            resource_version,
-            generation,
-            labels,
-            annotations,
-            ..
-        } = metadata;
         Self {
             metadata: Meta {
-                name,
-                namespace,
-                uid,
-                resource_version,
-                generation,
-                labels,
-                annotations,
+                name: metadata.name,
+                namespace: metadata.namespace,
+                uid: metadata.uid,
+                resource_version: metadata.resource_version,
+                generation: metadata.generation,
+                labels: metadata.labels,
+                annotations: metadata.annotations,
                 ..Meta::default()
             },
             why_undecodable: Some(why.into()),

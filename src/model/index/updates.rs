@@ -91,8 +91,11 @@ impl Index {
             }
             Update::Apply(pod) => {
                 let pod = pod.into();
-                self.touch_set_of(&pod);
-                self.put_pod(pod);
+                // Much of what changes in a pod is nothing that we read.
+                if self.pods.get(&pod.name) != Some(&pod) {
+                    self.touch_set_of(&pod);
+                    self.put_pod(pod);
+                }
             }
             Update::Delete(pod) => {
                 let pod = pod.into();

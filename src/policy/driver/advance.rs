@@ -179,6 +179,16 @@ fn aim_at(record: &mut SetRecord, set: &Workload, to: u32, now: &Now) {
     }
 }
 
+/// Whether this version of the set shows that an admitted scale-down was stored, which the record
+/// does not know yet. That holds however old the version is by now.
+pub fn shows_commit(record: &SetRecord, set: &Workload) -> bool {
+    let wanted = record.wanted_in(&set.shape);
+    let mut disruptions = record.disruptions.scale_downs();
+    set.uid == record.uid
+        && set.generation > record.generation
+        && disruptions.any(|pod| pod.phase == Phase::Cleared && !wanted.contains(pod.ordinal))
+}
+
 /// Follows a later generation of the set. The ordinals that it no longer wants are committed.
 pub fn follow_generation(
     record: &mut SetRecord,

@@ -22,7 +22,7 @@ pub mod volumes;
 use std::{sync::Arc, time::Duration};
 
 pub use self::{
-    advance::{advance, follow_generation},
+    advance::{advance, follow_generation, shows_commit},
     endings::STARTED_SINCE,
     facts::{Facts, Watched},
 };

@@ -6,35 +6,11 @@ use serde_json::{Value, json};
 use crate::harness::{Cluster, Fixture, Network, Registration, Setup, Workload, items, wait_until};
 use crate::support::{LABELLED, setup};
 
-const RBAC: &str = "rbac.authorization.k8s.io/v1";
 const VALIDATING: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
 const LEASES: &str = "coordination.k8s.io/v1";
 
 fn bare(setup: Setup) -> Fixture {
     setup.replicas(0).registration(Registration::None).start()
-}
-
-/// Gives the stepdown of `home` the shipped Role's rules in another namespace, or everywhere.
-fn grant(home: &Fixture, namespace: Option<&str>) {
-    let (name, rules) = (
-        format!("wide-{}", home.namespace()),
-        &home.api().get(&home.path(RBAC, "roles/stepdown"))["rules"],
-    );
-    home.api().create(&json!({"apiVersion": RBAC, "kind": "ClusterRole", "metadata": {"name": name}, "rules": rules}));
-    home.api().create(&json!({
-        "apiVersion": RBAC,
-        "kind": if namespace.is_some() { "RoleBinding" } else { "ClusterRoleBinding" },
-        "metadata": {"name": name, "namespace": namespace},
-        "roleRef": {"kind": "ClusterRole", "name": name},
-        "subjects": [{"kind": "ServiceAccount", "name": "stepdown", "namespace": home.namespace()}],
-    }));
-    let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": {
-        "user": format!("system:serviceaccount:{}:stepdown", home.namespace()),
-        "resourceAttributes": {"namespace": namespace, "resource": "pods", "verb": "list"},
-    }});
-    wait_until("the role to take effect", || {
-        home.api().create(&review)["status"]["allowed"] == true
-    });
 }
 
 fn watch(home: &Fixture, namespaces: &str) {
@@ -73,7 +49,7 @@ fn leases(fixture: &Fixture) -> Vec<Value> {
 #[test]
 fn a_list_guards_each_namespace_and_a_group_never_spans_two() {
     let (home, other) = (setup().start(), bare(setup()));
-    grant(&home, Some(other.namespace()));
+    home.grant_role_in(Some(other.namespace()));
     watch(
         &home,
         &format!("{},{}", home.namespace(), other.namespace()),
@@ -117,7 +93,7 @@ fn a_star_takes_in_a_new_namespace_and_lets_go_of_a_deleted_one() {
     let cluster = Cluster::start(Network::Sealed);
     let setup = || Setup::new(&cluster, env!("CARGO_BIN_EXE_stepdown"));
     let home = setup().start();
-    grant(&home, None);
+    home.grant_role_in(None);
     watch(&home, "*");
     let later = bare(setup());
     register(&home, &later);
@@ -201,7 +177,7 @@ fn namespaces_share_one_watch_for_a_definition_and_each_notices_it() {
     let cluster = Cluster::start(Network::Sealed);
     let setup = || Setup::new(&cluster, env!("CARGO_BIN_EXE_stepdown"));
     let (home, other) = (setup().start(), bare(setup()));
-    grant(&home, Some(other.namespace()));
+    home.grant_role_in(Some(other.namespace()));
     let watches = |part: &str| {
         home.api_requests()
             .iter()
