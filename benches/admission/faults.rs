@@ -53,7 +53,10 @@ fn reset(feed: &Feed, server: &Server, table: &mut Table) {
         "From a reset of every watch to the pods' next, ms",
         resumed_after.expect("a new watch").as_secs_f64() * 1e3,
     );
-    add("Lists after it", lists.map(|(_, n)| f64::from(*n)).sum());
+    add(
+        "Lists after it",
+        lists.map(|(_, count)| count).sum::<u32>().into(),
+    );
     add("Verdicts that it changed", changed.into());
 }
 

@@ -118,15 +118,16 @@ impl Replica {
 
     fn start_controllers(&self, config: &Config) {
         let Services { process, cache, .. } = &self.services;
-        queue::start(process, cache, Drivers(self.scale_downs.clone()));
-        queue::start(process, cache, Housekeeping(self.services.clone()));
+        let mut controllers = queue::Controllers::new(process, cache);
+        controllers.add(Drivers(self.scale_downs.clone()));
+        controllers.add(Housekeeping(self.services.clone()));
         let listed_zones = ListedZones {
             cache: cache.clone(),
             client: self.client.clone(),
             unwatched: config.scopes.clone().into(),
         };
-        queue::start(process, cache, listed_zones);
-        queue::start(process, cache, LastZones(self.services.clone()));
+        controllers.add(listed_zones);
+        controllers.add(LastZones(self.services.clone()));
         process.spawn(housekeeping::prune_memory(self.services.clone()));
         if config.evictions {
             let budgets = Budgets {
@@ -136,7 +137,7 @@ impl Replica {
                 metrics: self.metrics.clone(),
                 grace: config.grace,
             };
-            queue::start(process, cache, budgets);
+            controllers.add(budgets);
         }
         if let Some(options) = config.rollouts {
             let rollouts = Rollouts {
@@ -145,7 +146,7 @@ impl Replica {
                 metrics: self.metrics.groups.clone(),
                 options,
             };
-            queue::start(process, cache, rollouts);
+            controllers.add(rollouts);
         }
         let scaling = Scaling {
             scale_downs: self.scale_downs.clone(),
@@ -153,7 +154,7 @@ impl Replica {
             events: self.events.clone(),
             interval: config.polling,
         };
-        queue::start(process, cache, scaling);
+        controllers.add(scaling);
         if config.members {
             let members = Members {
                 process: process.clone(),
@@ -162,8 +163,9 @@ impl Replica {
                 events: self.events.clone(),
                 cluster_domain: config.cluster_domain.clone(),
             };
-            queue::start(process, cache, members);
+            controllers.add(members);
         }
+        controllers.start();
     }
 }
 

@@ -36,6 +36,11 @@ pub trait Controller: Send + Sync + 'static {
     /// The keys that a change of this topic concerns.
     fn keys(&self, namespace: &str, topic: &Topic) -> Vec<Self::Key>;
 
+    /// Whether such a key is worth a task, if it has none yet.
+    fn needs_task(&self, _namespace: &str, _key: &Self::Key) -> bool {
+        true
+    }
+
     async fn reconcile(&self, namespace: &str, key: &Self::Key, state: &mut Self::State) -> Next;
 }
 
@@ -48,30 +53,58 @@ struct Queue<C: Controller> {
     running: Mutex<BTreeMap<Id<C>, Arc<Notify>>>,
 }
 
-/// Runs the controller for as long as the process does, beginning with all of its keys.
-pub fn start<C: Controller>(process: &Arc<Process>, cache: &Arc<Cache>, controller: C) {
-    let mut changes = process.subscribe();
-    let cache = cache.clone();
-    let queue = Arc::new(Queue {
-        process: process.clone(),
-        controller,
-        running: Mutex::default(),
-    });
-    process.spawn(async move {
-        let mut batch = vec![Change::Everywhere];
-        loop {
-            for change in batch.drain(..).collect::<BTreeSet<_>>() {
-                queue.dispatch(&cache, change);
-            }
-            if changes.recv_many(&mut batch, usize::MAX).await == 0 {
-                return;
-            }
+/// Tells one controller of a change.
+type Listener = Box<dyn Fn(&Change) + Send>;
+
+/// The controllers of one process.
+pub struct Controllers {
+    process: Arc<Process>,
+    cache: Arc<Cache>,
+    listeners: Vec<Listener>,
+}
+
+impl Controllers {
+    pub fn new(process: &Arc<Process>, cache: &Arc<Cache>) -> Self {
+        Self {
+            process: process.clone(),
+            cache: cache.clone(),
+            listeners: Vec::new(),
         }
-    });
+    }
+
+    pub fn add<C: Controller>(&mut self, controller: C) {
+        let cache = self.cache.clone();
+        let queue = Arc::new(Queue {
+            process: self.process.clone(),
+            controller,
+            running: Mutex::default(),
+        });
+        self.listeners
+            .push(Box::new(move |change| queue.dispatch(&cache, change)));
+    }
+
+    /// Runs them for as long as the process does, beginning with all of their keys.
+    pub fn start(self) {
+        let mut changes = self.process.subscribe();
+        let listeners = self.listeners;
+        self.process.spawn(async move {
+            let mut batch = vec![Change::Everywhere];
+            loop {
+                for change in batch.drain(..).collect::<BTreeSet<_>>() {
+                    for listener in &listeners {
+                        listener(&change);
+                    }
+                }
+                if changes.recv_many(&mut batch, usize::MAX).await == 0 {
+                    return;
+                }
+            }
+        });
+    }
 }
 
 impl<C: Controller> Queue<C> {
-    fn dispatch(self: &Arc<Self>, cache: &Cache, change: Change) {
+    fn dispatch(self: &Arc<Self>, cache: &Cache, change: &Change) {
         // A key whose object has gone is no longer among the controller's keys, and must hear of it.
         let wake_running = |namespace: Option<&String>| {
             for ((own, _), waker) in lock(&self.running).iter() {
@@ -80,24 +113,23 @@ impl<C: Controller> Queue<C> {
                 }
             }
         };
-        let topics = match change {
+        let wake_keys = |namespace: &String, topic| {
+            for key in self.controller.keys(namespace, topic) {
+                self.wake((namespace.clone(), key));
+            }
+        };
+        match change {
             Change::In(namespace, topic) => {
-                if topic == Topic::Everything {
-                    wake_running(Some(&namespace));
+                if *topic == Topic::Everything {
+                    wake_running(Some(namespace));
                 }
-                vec![(namespace, topic)]
+                wake_keys(namespace, topic);
             }
             Change::Everywhere => {
                 wake_running(None);
-                let namespaces = cache.namespaces().into_iter();
-                namespaces
-                    .map(|namespace| (namespace, Topic::Everything))
-                    .collect()
-            }
-        };
-        for (namespace, topic) in topics {
-            for key in self.controller.keys(&namespace, &topic) {
-                self.wake((namespace.clone(), key));
+                for namespace in cache.namespaces() {
+                    wake_keys(&namespace, &Topic::Everything);
+                }
             }
         }
     }
@@ -106,6 +138,9 @@ impl<C: Controller> Queue<C> {
         let mut running = lock(&self.running);
         if let Some(waker) = running.get(&id) {
             return waker.notify_one();
+        }
+        if !self.controller.needs_task(&id.0, &id.1) {
+            return;
         }
         let waker = Arc::new(Notify::new());
         running.insert(id.clone(), waker.clone());
@@ -204,11 +239,9 @@ mod tests {
         let process = Process::new(Timestamp::now);
         let (sender, mut receiver) = mpsc::unbounded_channel();
         let began = Instant::now();
-        start(
-            &process,
-            &Arc::new(Cache::new(process.clone())),
-            Obedient(sender),
-        );
+        let mut controllers = Controllers::new(&process, &Arc::new(Cache::new(process.clone())));
+        controllers.add(Obedient(sender));
+        controllers.start();
         for group in groups {
             process.announce(&Change::In("ns".into(), Topic::Group((*group).into())));
             sleep(Duration::from_secs(1)).await;

@@ -354,10 +354,12 @@ impl Driver<'_> {
         let id = self.id.clone();
         let timing = self.services.ledgers.timing;
         let gained = live.watched.gained.clone();
+        let stamped = self.memory.pacing.stamped;
         let advance = self.amend(move |record, now| {
             if !record.is_in_step_with(&before) {
                 return (false, Vec::new());
             }
+            driver::stamped(record, stamped);
             (true, driver::advance(record, live.facts(&id), &timing, now))
         });
         if advance.await? && !gained.is_empty() {

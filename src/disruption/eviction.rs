@@ -77,10 +77,11 @@ pub async fn evict(
     if let Err(doubt) = knows_budgets(services, namespace) {
         return pass_stranger(services, namespace, name, doubt).await;
     }
-    let pod = services
-        .cache
-        .read(namespace, |index| index.pods.get(name).cloned());
-    let Some(pod) = pod else {
+    let cached = services.cache.read(namespace, |index| {
+        let pod = index.pods.get(name)?;
+        Some((pod.clone(), ledger_of(index, pod)))
+    });
+    let Some((pod, ledger)) = cached else {
         if !services
             .cache
             .read(namespace, |index| may_be_guarded(index, name))
@@ -89,9 +90,6 @@ pub async fn evict(
         }
         return judge_uncached(services, namespace, name).await;
     };
-    let ledger = services
-        .cache
-        .read(namespace, |index| ledger_of(index, &pod));
     let grant = services.view(namespace, &ledger, |view| {
         reservations::check_eviction(view, &pod)
     })?;

@@ -49,7 +49,7 @@ impl Driver<'_> {
             .await?)
     }
 
-    pub(super) async fn stamp(&self, set: &Workload, at: Timestamp) -> Result<(), Error> {
+    pub(super) async fn stamp(&mut self, set: &Workload, at: Timestamp) -> Result<(), Error> {
         let api = &self.services.api;
         let written = match &self.scale_downs.zone_tracker {
             Some(tracker) => api.track(set, tracker, at).await,
@@ -62,10 +62,14 @@ impl Driver<'_> {
             }
             other => other?,
         }
-        let done = self.amend(move |record, _| {
-            record.stamp_owed &= record.last_downscale != Some(at);
-            ((), Vec::new())
-        });
+        // A ledger in memory costs nothing to write, and a stopping process waits for its stamps.
+        if self.services.ledgers.is_durable(&self.id.ledger) {
+            self.memory.pacing.stamped = Some(at);
+        }
+        if self.memory.pacing.can_note_stamp_later(&self.record) {
+            return Ok(());
+        }
+        let done = self.amend(move |record, _| (driver::stamped(record, Some(at)), Vec::new()));
         Ok(done.await?)
     }
 

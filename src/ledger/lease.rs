@@ -187,6 +187,7 @@ pub async fn keep_in_leases(ledgers: &Arc<Ledgers>, client: &Client, scopes: &[S
         async move {
             if let Some(root) = root {
                 // This reads, migrates or creates it. A failure is logged, and the next edit tries again.
+                root.refresh();
                 let _ = root.edit(|_, _| ()).await;
             }
             let are_live = || feeds.iter().all(|feed| feed.health() == Health::Live);

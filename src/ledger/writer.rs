@@ -63,7 +63,9 @@ impl Writer {
             store,
             copy: LedgerCopy::empty(name),
             revision: None,
-            doubted: true,
+            // The watch tells of a ledger that exists. If it is late, our first write conflicts and
+            // finds out.
+            doubted: false,
         }
     }
 

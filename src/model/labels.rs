@@ -8,9 +8,8 @@ pub struct Labels(Box<str>);
 
 impl Labels {
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.iter()
-            .find(|(name, _)| *name == key)
-            .map(|(_, value)| value)
+        let mut pairs = self.0.split(',');
+        pairs.find_map(|pair| pair.strip_prefix(key)?.strip_prefix('='))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
@@ -37,11 +36,11 @@ impl<K: AsRef<str>, V: AsRef<str>> FromIterator<(K, V)> for Labels {
             // Only an object that the API server never accepted holds a separator. It must not
             // become two labels.
             for (text, separator) in [(key.as_ref(), '='), (value.as_ref(), ',')] {
-                let escape = |character| match character {
-                    ',' | '=' => '?',
-                    other => other,
-                };
-                packed.extend(text.chars().map(escape));
+                if text.bytes().any(|byte| matches!(byte, b',' | b'=')) {
+                    packed.push_str(&text.replace([',', '='], "?"));
+                } else {
+                    packed.push_str(text);
+                }
                 packed.push(separator);
             }
         }

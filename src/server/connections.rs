@@ -22,7 +22,8 @@ use tokio::{
 
 use crate::process::lock;
 
-const MOST_FOR_WEBHOOKS: usize = 2048;
+/// A connection can hold 45 KiB. With the bodies' pools full as well, the process stays under 128 MiB.
+const MOST_FOR_WEBHOOKS: usize = 1024;
 const MOST_FOR_STATUS: usize = 100;
 
 /// What the listener knows of one open connection, and the means to close it from outside.

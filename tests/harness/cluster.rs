@@ -155,9 +155,9 @@ impl Cluster {
         lock(&self.api_server).1.id()
     }
 
-    /// Makes a namespace whose pods the simulated kubelet runs, with no stepdown of its own.
+    /// Makes a namespace whose pods the simulated kubelet runs, with no stepdown of its own. They exit cleanly.
     pub fn add_namespace(&self, name: &str) {
-        self.kubelet.adopt(name);
+        self.kubelet.adopt(name).records().reports_exits = true;
         let namespace =
             json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
         self.api.create(&namespace);

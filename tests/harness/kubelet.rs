@@ -292,6 +292,14 @@ impl Worker {
             return Some(());
         }
         self.listen(false).await;
+        let reports_exits = self.endpoint.namespace.records().reports_exits;
+        if let Some(container) = self.container.as_ref().filter(|_| reports_exits) {
+            let mut status = self.status(container);
+            status["containerStatuses"][0]["state"] = json!({"terminated": {"exitCode": 0}});
+            let patch = json!({"metadata": {"uid": self.endpoint.uid}, "status": status});
+            self.write(Method::PATCH, &self.path("/status"), &patch)
+                .await?;
+        }
         let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": self.endpoint.uid}});
         self.write(Method::DELETE, &self.path(""), &options).await
     }

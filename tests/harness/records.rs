@@ -74,6 +74,8 @@ pub(super) struct Life {
 
 #[derive(Default)]
 pub(super) struct Records {
+    /// Each simulated pod says that it has exited cleanly before it goes.
+    pub reports_exits: bool,
     /// By the name of a pod, or of a set for all its pods that have none of their own.
     pub scripts: BTreeMap<String, Script>,
     /// By uid.

@@ -13,7 +13,7 @@ use crate::ordinary::{Reviews, check};
 
 pub type Seen = Result<String, String>;
 
-const CONNECTION_LIMIT: usize = 2048;
+const CONNECTION_LIMIT: usize = 1024;
 /// The connections of the ordinary reviews and of the API server count toward the limit too.
 const OTHER_CONNECTIONS: usize = 10;
 const HEAD_LIMIT: usize = 16 * 1024;
@@ -59,7 +59,11 @@ impl Floods<'_> {
         let due = count.saturating_sub(CONNECTION_LIMIT)
             ..=(count + OTHER_CONNECTIONS).saturating_sub(CONNECTION_LIMIT);
         let seen = format!("{} kept, {closed} closed", count - closed);
-        if due.contains(&closed) && ends[count / 2..].iter().all(Result::is_err) {
+        if due.contains(&closed)
+            && ends[count - CONNECTION_LIMIT / 2..]
+                .iter()
+                .all(Result::is_err)
+        {
             Ok(seen)
         } else {
             Err(seen)

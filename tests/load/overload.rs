@@ -17,11 +17,11 @@ const TIME_TO_RETURN: Duration = Duration::from_secs(10);
 type Phase = (&'static str, fn(&Floods<'_>) -> Seen);
 
 const PHASES: [Phase; 8] = [
-    ("2,000 idle connections", |floods| floods.idle(2000)),
-    ("2,000 dribbling connections", |floods| {
-        floods.dribbling(2000)
+    ("1,000 idle connections", |floods| floods.idle(1000)),
+    ("1,000 dribbling connections", |floods| {
+        floods.dribbling(1000)
     }),
-    ("2,000 heads of 16 KiB", |floods| floods.long_heads(2000)),
+    ("1,000 heads of 16 KiB", |floods| floods.long_heads(1000)),
     ("4,000 connections", |floods| floods.idle(4000)),
     ("100 bodies of 8 MiB at once", |floods| {
         floods.large_bodies(100, 8 * 1024 * 1024)

@@ -92,9 +92,17 @@ pub fn nullable<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
 }
 
 fn labels<'de, D: Deserializer<'de>>(input: D) -> Result<Labels, D::Error> {
-    let labels: BTreeMap<String, String> = nullable(input)?;
-    Ok(labels.into_iter().collect())
+    let labels: BTreeMap<Text<'_>, Text<'_>> = nullable(input)?;
+    Ok(labels
+        .iter()
+        .map(|(key, value)| (&key.0, &value.0))
+        .collect())
 }
+
+/// A string that is borrowed from the JSON, unless it has escapes.
+#[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
+#[serde(transparent)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 /// The fields of an object's `metadata` that we read. Its `managedFields` are read as `M`.
 #[derive(Debug, Default, Deserialize)]
@@ -154,7 +162,7 @@ impl<'de> Visitor<'de> for Annotations {
     }
 
     fn visit_map<M: MapAccess<'de>>(mut self, mut map: M) -> Result<Self, M::Error> {
-        while let Some(key) = map.next_key::<Cow<'_, str>>()? {
+        while let Some(Text(key)) = map.next_key()? {
             if Settings::keeps(&key) {
                 self.0.insert(key.into_owned(), map.next_value()?);
             } else {

@@ -155,6 +155,13 @@ impl Controller for Scaling {
         })
     }
 
+    fn needs_task(&self, namespace: &str, key: &Key) -> bool {
+        self.scale_downs.services.cache.read(namespace, |index| {
+            let set = index.sets.get(key);
+            set.is_some_and(|set| self.has_work(index, set))
+        })
+    }
+
     async fn reconcile(&self, namespace: &str, key: &Key, memory: &mut Memory) -> Next {
         let services = &self.scale_downs.services;
         let set = services.cache.read(namespace, |index| {

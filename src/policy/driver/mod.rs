@@ -125,7 +125,7 @@ fn due_write(record: &SetRecord, facts: Facts<'_>, pacing: &Pacing, now: &Now) -
     }
     let stamp = record
         .last_downscale
-        .filter(|_| record.stamp_owed)
+        .filter(|_| record.stamp_owed && !pacing.can_note_stamp_later(record))
         .map(Action::Stamp);
     let to_delete =
         || ordered::pod_to_delete(record, facts).or_else(|| removal::pod_to_replace(record, facts));
@@ -199,6 +199,11 @@ pub fn fenced(record: &mut SetRecord, before: &SetRecord) {
             disruption.drained = false;
         }
     }
+}
+
+/// Notes that the set has been given this stamp, if any.
+pub fn stamped(record: &mut SetRecord, at: Option<Timestamp>) {
+    record.stamp_owed &= at.is_none() || record.last_downscale != at;
 }
 
 /// Whether those admissions have outlived any request, for when we may not write the fence.

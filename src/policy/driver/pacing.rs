@@ -7,7 +7,8 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::calls::Target;
 use crate::model::{
-    ledger::{Cause, Disruption, Now, SetRecord, Timing, WriteSeq},
+    Timestamp,
+    ledger::{Cause, Disruption, Now, Phase, SetRecord, Timing, WriteSeq},
     ordinals::Ordinal,
     plan::Step,
     pod::Incarnation,
@@ -30,6 +31,9 @@ pub struct Pacing {
     pub lower_after: Duration,
     /// Whether the last action was a batch of calls.
     pub called_last: bool,
+    /// A stamp that has been written to the set. The record learns of it when its pods have stopped,
+    /// which saves a write.
+    pub stamped: Option<Timestamp>,
     retries: BTreeMap<(Cause, Ordinal), Retry>,
 }
 
@@ -52,6 +56,13 @@ struct Retry {
 }
 
 impl Pacing {
+    /// Whether the record owes a stamp that has been written, and will be written itself anyway.
+    pub fn can_note_stamp_later(&self, record: &SetRecord) -> bool {
+        let mut disruptions = record.disruptions.scale_downs();
+        self.stamped == record.last_downscale
+            && disruptions.any(|disruption| disruption.phase == Phase::Stopping)
+    }
+
     pub fn holds_window(&self, record: &SetRecord) -> bool {
         self.window
             .zip(record.window)

@@ -195,10 +195,11 @@ impl Simulation {
         let services = replica.services();
         let Services { process, cache, .. } = services;
         let (events, _) = Recorder::new();
-        queue::start(process, cache, Drivers(replica.scale_downs.clone()));
-        queue::start(process, cache, Housekeeping(services.clone()));
+        let mut controllers = queue::Controllers::new(process, cache);
+        controllers.add(Drivers(replica.scale_downs.clone()));
+        controllers.add(Housekeeping(services.clone()));
         if self.world().spans_zones {
-            queue::start(process, cache, LastZones(services.clone()));
+            controllers.add(LastZones(services.clone()));
         }
         if self.world().has_releases {
             let rollouts = Rollouts {
@@ -210,7 +211,7 @@ impl Simulation {
                     stall_after: Duration::MAX,
                 },
             };
-            queue::start(process, cache, rollouts);
+            controllers.add(rollouts);
         }
         let references = ReferenceLink {
             link: Link(self.clone()),
@@ -222,6 +223,7 @@ impl Simulation {
             events,
             interval: Duration::from_secs(5),
         };
-        queue::start(process, cache, scaling);
+        controllers.add(scaling);
+        controllers.start();
     }
 }
