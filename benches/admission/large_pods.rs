@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::{Fixture, Workload};
+use crate::harness::{Fixture, Registration, Setup, Workload};
 use crate::server::Program;
 use crate::table::Table;
 use crate::{Bench, ROUNDS};
@@ -18,7 +18,10 @@ pub fn run(bench: &Bench) {
     let mut table = Table::default();
     for are_own in [false, true] {
         // The servers share the namespace, since the control plane is slow with so many bytes.
-        let fixture = bench.stepdown.install(&bench.cluster);
+        let fixture = Setup::new(&bench.cluster, &bench.stepdown.binary)
+            .replicas(0)
+            .registration(Registration::None)
+            .start();
         let whose = if are_own {
             let set = Workload::zone("db", "a", PODS).spec("template", json!({"spec": spec}));
             fixture.deploy(&set);

@@ -32,21 +32,26 @@ pub fn run(bench: &Bench) {
     }
 
     let path = "/api/v1/namespaces/lists/pods?labelSelector=statefulset.kubernetes.io%2Fpod-name";
+    let stream = |format| api.download(&format!("{path}&{STREAM}"), format, Some(END_OF_STREAM));
+    let ways: [(_, &dyn Fn() -> usize); 6] = [
+        ("Pages of 200", &|| in_pages(api, path, 200)),
+        ("Pages of 2,000", &|| in_pages(api, path, 2000)),
+        ("One list", &|| api.download(path, JSON, None).len()),
+        ("One list, protobuf", &|| {
+            api.download(path, PROTOBUF, None).len()
+        }),
+        ("Streaming", &|| stream(JSON).len()),
+        ("Streaming, protobuf", &|| stream(PROTOBUF).len()),
+    ];
+    let trial = stream(JSON);
+    let can_stream = memchr::memmem::find(&trial, END_OF_STREAM).is_some();
+    if !can_stream {
+        let answer = String::from_utf8_lossy(&trial);
+        println!("STREAMING IS NOT MEASURED. It needs etcd 3.5.13 or later, and got: {answer}");
+    }
     let mut table = Table::default();
     for _ in 0..ROUNDS {
-        for (way, list) in [
-            (
-                "Pages of 200",
-                &(|| in_pages(api, path, 200)) as &dyn Fn() -> usize,
-            ),
-            ("Pages of 2,000", &|| in_pages(api, path, 2000)),
-            ("One list", &|| api.download(path, JSON, None).len()),
-            ("One list, protobuf", &|| {
-                api.download(path, PROTOBUF, None).len()
-            }),
-            ("Streaming", &|| stream(api, path, JSON)),
-            ("Streaming, protobuf", &|| stream(api, path, PROTOBUF)),
-        ] {
+        for (way, list) in &ways[..if can_stream { 6 } else { 4 }] {
             let server = bench.cluster.api_server_id();
             let (before, started) = (cpu_time(server), Instant::now());
             let bytes = u32::try_from(list()).expect("under 4 GB");
@@ -79,9 +84,4 @@ fn in_pages(api: &Api, path: &str, limit: usize) -> usize {
         };
         token = String::from_utf8_lossy(&found[1]).into_owned();
     }
-}
-
-fn stream(api: &Api, path: &str, format: &str) -> usize {
-    let body = api.download(&format!("{path}&{STREAM}"), format, Some(END_OF_STREAM));
-    body.len()
 }

@@ -41,6 +41,42 @@ fn a_scale_down_is_stamped_when_it_is_stored_and_ends_when_the_pod_is_gone() {
 }
 
 #[test]
+fn only_a_later_version_of_the_same_set_that_lacks_a_cleared_pod_shows_a_commit() {
+    let mut scene = Scene::new();
+    scene.admit(4);
+    let shows = |set: &Workload| driver::shows_commit(scene.record(), set);
+    let smaller = scene.set.clone().scaled(4);
+
+    assert!(shows(&smaller));
+    assert!(!shows(&scene.set.clone().scaled(6)));
+    assert!(!shows(&Workload {
+        uid: "another".into(),
+        ..smaller.clone()
+    }));
+    assert!(!shows(&Workload {
+        generation: scene.set.generation,
+        ..smaller
+    }));
+}
+
+#[test]
+fn a_written_stamp_waits_for_the_records_next_write_but_is_never_left_owed() {
+    let mut scene = Scene::new();
+    scene.admit(4);
+    scene.scale(4);
+    let at = scene.now.stamp();
+    assert_eq!(scene.step(), Action::Stamp(at));
+
+    scene.pacing.stamped = Some(at);
+    assert!(matches!(scene.step(), Action::Wait(_)));
+
+    // As when another replica's driver has ended the disruption.
+    scene.end_pod(4, Some(0));
+    scene.set.status.observed_generation = Some(2);
+    assert_eq!(scene.step(), Action::Stamp(at));
+}
+
+#[test]
 fn only_a_2xx_other_than_202_acknowledges() {
     for (code, phase, answered) in [
         (200, Draining, true),
