@@ -35,7 +35,7 @@ test-cluster: ## Install TEST_IMAGE with Helm in the cluster TEST_CONTEXT, and u
 	@scripts/get-tools kubectl helm
 	@scripts/test-cluster
 
-test-apps: tools helm ## Test with real OpenSearch, Patroni and Prometheus, and with Loki, Tempo and OpenKruise if given; APPS picks some
+test-apps: tools helm ## Test with real OpenSearch, Patroni, Prometheus and otel-tui, and with Loki, Tempo and OpenKruise if given; APPS picks some
 	@CARGO="$(CARGO)" scripts/test-apps
 
 chaos: tools ## Scale, evict and roll out at random for a few minutes while replicas are killed and pods misbehave

@@ -7,7 +7,7 @@ mod traces;
 
 use std::{ffi::OsString, process::ExitCode, sync::Arc};
 
-use crate::{commands, config::flags, telemetry::logs, tls};
+use crate::{commands, config::flags, tls};
 
 /// Runs the `stepdown` command with these arguments, the first of which is the program's name.
 pub fn run(args: impl IntoIterator<Item = OsString>) -> ExitCode {
@@ -21,12 +21,16 @@ pub fn run(args: impl IntoIterator<Item = OsString>) -> ExitCode {
         Ok(config) => config,
         Err(code) => return code,
     };
-    logs::init(&config.log);
-    match serve::run(&config) {
+    let exporter = traces::start_with_logs(config.log);
+    let code = match serve::run(&config) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             tracing::error!(error = format!("{error:#}"), "cannot serve");
             ExitCode::FAILURE
         }
+    };
+    if let Some(exporter) = exporter {
+        exporter.finish();
     }
+    code
 }

@@ -40,7 +40,7 @@ pub fn run(config: &Config) -> anyhow::Result<()> {
             .build()?,
     };
     runtime.spawn(super::memory::keep_returning());
-    let result = runtime.block_on(super::traces::export_during(Box::pin(serve(config))));
+    let result = runtime.block_on(Box::pin(serve(config)));
     runtime.shutdown_background();
     result
 }

@@ -1,52 +1,50 @@
 //! Turns the export of traces on at start-up if the environment asks for it. A mistake in those
 //! variables is logged, and never keeps the webhooks down.
 
-use std::{env, path::Path, time::Duration};
-
-use tokio_util::sync::CancellationToken;
+use std::{env, path::Path};
 
 use crate::{
-    telemetry::traces::{self, Exporter, Settings, Variables},
-    tls,
+    telemetry::{
+        logs,
+        traces::{Exporter, Settings, Variables},
+    },
+    tls::{self, ClientKeys},
 };
 
 const SYSTEM_AUTHORITIES: &str = "/etc/ssl/certs/ca-certificates.crt";
-/// How long a shutdown waits for the remaining spans to be sent.
-const LAST_EXPORT: Duration = Duration::from_secs(2);
 
-/// Runs `work`, and exports its spans in the background if tracing is on.
-pub async fn export_during<T>(work: impl Future<Output = T>) -> T {
-    let exporter = exporter()
-        .inspect_err(|error| tracing::warn!(error = format!("{error:#}"), "tracing is off"));
-    let Ok(Some(exporter)) = exporter else {
-        return work.await;
-    };
-    let stop = CancellationToken::new();
-    let exporting = tokio::spawn(exporter.run(stop.clone()));
-    let result = work.await;
-    stop.cancel();
-    // Spans are not worth holding up a shutdown for.
-    let _ = tokio::time::timeout(LAST_EXPORT, exporting).await;
-    result
-}
-
-/// Builds the exporter that the environment describes, or returns `None` if tracing is off.
-fn exporter() -> anyhow::Result<Option<Exporter>> {
+/// Starts the log, and the export of traces if that is asked for. They start together because one
+/// subscriber serves both, so what became of the export can be logged only afterwards.
+pub fn start_with_logs(options: logs::Options) -> Option<Exporter> {
     let all = env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
     let mut variables = Variables::new(all);
-    let settings = Settings::read(&mut variables)?;
+    let started = match start(&mut variables) {
+        Ok(started) => started,
+        Err(error) => {
+            logs::init(options, None);
+            tracing::warn!(error = format!("{error:#}"), "tracing is off");
+            return None;
+        }
+    };
+    logs::init(options, started.as_ref().map(|(exporter, _)| exporter));
+
     let unread = variables.unread();
     if !unread.is_empty() {
-        let hint =
-            "traces go over OTLP/HTTP to OTEL_EXPORTER_OTLP_ENDPOINT, which Jaeger also accepts";
         tracing::warn!(
             variables = unread.join(", "),
-            hint,
+            hint = "traces go over OTLP to OTEL_EXPORTER_OTLP_ENDPOINT, which Jaeger also accepts",
             "these environment variables have no effect"
         );
     }
-    let Some(settings) = settings else {
+    let (exporter, settings) = started?;
+    tracing::info!(host = settings.endpoint.host(), "exporting traces");
+    Some(exporter)
+}
+
+/// Starts the export that the variables describe, or returns `None` if tracing is off.
+fn start(variables: &mut Variables) -> anyhow::Result<Option<(Exporter, Settings)>> {
+    let Some(settings) = Settings::read(variables)? else {
         return Ok(None);
     };
     let authorities = settings
@@ -57,10 +55,10 @@ fn exporter() -> anyhow::Result<Option<Exporter>> {
         .identity
         .as_ref()
         .map(|(cert, key)| (cert.as_path(), key.as_path()));
-    let tls = settings
-        .is_https()
-        .then(|| tls::client_config(authorities, identity))
-        .transpose()?;
-    tracing::info!(host = settings.endpoint.host(), "exporting traces");
-    Ok(Some(traces::install(settings, tls)))
+    let tls = if settings.is_https() {
+        tls::client_config(authorities, identity)?
+    } else {
+        ClientKeys::none().config()?
+    };
+    Ok(Some((Exporter::start(&settings, tls)?, settings)))
 }

@@ -26,12 +26,7 @@ use super::{
 };
 use crate::{
     model::{duration::Go, text::excerpt},
-    telemetry::{
-        labels,
-        metrics::Metrics,
-        mismatches::Mismatch,
-        traces::{Kind, Span},
-    },
+    telemetry::{labels, metrics::Metrics, mismatches::Mismatch, traces},
 };
 
 /// The cap on any call's timeout. No call is worth a longer wait, because everything that we do is
@@ -369,11 +364,8 @@ impl Client {
             .header(header::CONTENT_TYPE, media_type)
             .body(Body::from(body))
             .map_err(|error| Error::Content(error.to_string()))?;
-        let mut span = Span::within_current(Kind::Client, || {
-            format!("{method} {}", labels::api_path(path))
-        });
-        span.request(&method, path);
-        span.inject(request.headers_mut());
+        let span = traces::api_call(&method, path);
+        traces::inject(&span, request.headers_mut());
         let started = Instant::now();
         let response = self.kube.send(request).await;
         let status = response
@@ -382,7 +374,7 @@ impl Client {
             .map(|response| response.status().as_u16());
         self.metrics
             .api_request(&method, path, status, started.elapsed());
-        span.response(status);
+        traces::record_response(&span, status);
         let response = response.map_err(|error| Error::transport(&error))?;
         if response.status().is_success() {
             return Ok(response);

@@ -93,8 +93,9 @@ impl Reporter for Announcer {
     fn report(&self, subject: &Subject, event: &DisruptionEvent) {
         let RecordId { namespace, key, .. } = &subject.id;
         let Requester { uid, user } = &subject.requester;
+        // At this level the span is kept whatever `-log.level` is, so a warning has its fields too.
         let _span =
-            tracing::info_span!(parent: None, "downscale", namespace, set = key.name, uid, user)
+            tracing::error_span!(parent: None, "downscale", namespace, set = key.name, uid, user)
                 .entered();
         log(key, event);
         let (label, reason, warning) = classify(event);

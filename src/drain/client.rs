@@ -20,17 +20,14 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 use tokio_rustls::TlsConnector;
+use tracing::Span;
 
 use crate::{
     model::{
         call::{Call, Credentials, Reply},
         duration::Go,
     },
-    telemetry::{
-        metrics::Metrics,
-        mismatches::Mismatch,
-        traces::{Kind, Span},
-    },
+    telemetry::{metrics::Metrics, mismatches::Mismatch, traces},
     tls::{self, ClientKeys},
 };
 
@@ -94,9 +91,7 @@ impl super::Caller for Client {
             started: Instant::now(),
             timeout: timeout.min(MAX_TIMEOUT),
         };
-        let mut span = Span::within_current(Kind::Client, || method(call).to_string());
-        span.request(&method(call), &call.route);
-        span.set("server.address", &call.host);
+        let span = traces::pod_call(&method(call), &call.host, &call.route);
         let attempt = self.attempt(call, limit, &span).await;
         let reply = attempt.unwrap_or_else(|failure| redact_failure(failure, call));
         let status = if let Reply::Answered { status, .. } = reply {
@@ -104,7 +99,7 @@ impl super::Caller for Client {
         } else {
             None
         };
-        span.response(status);
+        traces::record_response(&span, status);
         self.metrics
             .pod_request(&method(call), &call.route, status, limit.started.elapsed());
         reply
@@ -116,7 +111,7 @@ impl Client {
     async fn attempt(&self, call: &Call, limit: TimeLimit, span: &Span) -> Result<Reply, Reply> {
         let mut request = message::request(call)
             .map_err(|error| Reply::NotSent(format!("cannot form the request: {error}")))?;
-        span.inject(request.headers_mut());
+        traces::inject(span, request.headers_mut());
         let tls = call.https.then(|| self.tls_for(call)).transpose()?;
         let mut tcp = connect(SocketAddr::new(call.ip, call.port), limit).await?;
 

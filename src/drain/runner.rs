@@ -14,6 +14,7 @@ use tokio::{
     sync::{Mutex, Semaphore},
     time::{Instant, timeout_at},
 };
+use tracing::Instrument;
 
 use super::{Caller, callees::Recipient};
 use crate::{
@@ -35,7 +36,7 @@ use crate::{
         step::{Attempt, Finding, Group, Member, Script},
     },
     process::Process,
-    telemetry::traces::{self, Kind, Span},
+    telemetry::traces,
 };
 
 /// A DrainPlan's steps may read whole answers, so fewer of a set's pods are called at once.
@@ -142,17 +143,14 @@ impl Runner {
             Direction::Back => "undo pod",
         };
         let review_uid = &job.record.requester.uid;
-        let mut span = Span::start(traces::recall(review_uid), Kind::Internal, || {
-            name.to_owned()
-        });
-        span.set("k8s.namespace.name", job.namespace);
-        span.set("k8s.pod.name", &target.pod.name);
-        span.set(traces::REVIEW, review_uid);
-        let attempt = span.around(self.attempt(job, variables, target)).await;
+        let span = traces::pod_step(name, job.namespace, &target.pod.name, review_uid);
+        let attempt = self.attempt(job, variables, target);
+        let attempt = attempt.instrument(span.clone()).await;
         if !matches!(attempt.finding, Finding::Done(_) | Finding::NotYet(_)) {
-            span.fail();
+            traces::fail(&span);
             let result = attempt.describe();
             let step = &target.step.name;
+            let _entered = span.enter();
             tracing::info!(pod = target.pod.name, step, result, "pod call failed");
         }
         attempt

@@ -13,9 +13,10 @@ use hyper::body::Incoming;
 use hyper_util::rt::TokioTimer;
 use tokio_util::sync::CancellationToken;
 use tower::{ServiceExt as _, service_fn};
+use tracing::Instrument;
 
 use super::connections::Connections;
-use crate::telemetry::{metrics::Metrics, traces::Span};
+use crate::telemetry::{metrics::Metrics, traces};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
@@ -140,14 +141,15 @@ async fn answer(service: Arc<Service>, request: Request<Incoming>) -> Result<Res
         request.uri().path(),
         request.body().size_hint().lower(),
     );
-    let mut span = Span::serving(&request);
-    let mut response = span.around(router.clone().oneshot(request)).await?;
+    let span = traces::review(&request);
+    let routed = router.clone().oneshot(request);
+    let mut response = routed.instrument(span.clone()).await?;
     if is_http1 && leaving.is_cancelled() {
         response
             .headers_mut()
             .insert(CONNECTION, HeaderValue::from_static("close"));
     }
-    span.response(Some(response.status().as_u16()));
+    traces::record_answer(&span, response.status().as_u16());
     serving.answered(
         response.status().as_u16(),
         response.body().size_hint().lower(),

@@ -1,12 +1,23 @@
 //! Tests that the shipped documentation, alerts and dashboard agree with the metrics that are
-//! registered, so that none of them can drift.
+//! served, so that none of them can drift.
 
-use std::{collections::BTreeSet, fs, path::Path};
+use std::{collections::BTreeSet, fs, path::Path, sync::Arc, time::Duration};
 
+use axum::body::{Body, to_bytes};
+use http::{Method, Request};
 use regex::Regex;
 use serde_json::Value;
+use tower::ServiceExt;
 
-use crate::telemetry::metrics::Metrics;
+use crate::{
+    model::Timestamp,
+    process::Process,
+    server::status_router,
+    telemetry::{
+        metrics::Metrics,
+        state::{LedgerState, Snapshot},
+    },
+};
 
 fn read(file: &str) -> String {
     fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(file)).unwrap()
@@ -77,41 +88,66 @@ fn unknown_words(query: &str) -> Vec<String> {
         .collect()
 }
 
-#[test]
-fn the_reference_lists_exactly_the_registered_metrics() {
-    // A family with no series yet is left out of a scrape, and the registry has no other way to
-    // list it.
-    let registry = format!("{:?}", Metrics::new());
-    let pattern = Regex::new(
-        r#"Registry \{ prefix: (?:None|Some\(Prefix\("(\w+)")|Descriptor \{ name: "(\w+)""#,
-    )
-    .unwrap();
-    let mut registered = BTreeSet::new();
-    let mut prefix = String::new();
-    for found in pattern.captures_iter(&registry) {
-        match found.get(2) {
-            Some(name) => registered.extend([format!("{prefix}{}", name.as_str())]),
-            None => {
-                prefix = found
-                    .get(1)
-                    .map(|prefix| format!("{}_", prefix.as_str()))
-                    .unwrap_or_default();
-            }
-        }
-    }
-    let as_registered = |[name, kind, _]: [String; 3]| {
-        if kind == "counter" {
-            name.strip_suffix("_total").unwrap().to_owned()
-        } else {
-            name
-        }
-    };
-    let documented: BTreeSet<_> = documented().into_iter().map(as_registered).collect();
-    let differing: Vec<_> = registered.symmetric_difference(&documented).collect();
-    assert!(
-        !registered.is_empty() && differing.is_empty(),
-        "docs/metrics.md is wrong about {differing:?}"
+/// Returns what `/metrics` serves once every family has a series. A family with none is left out of a
+/// scrape, so a new metric with labels needs a line here.
+async fn full_scrape() -> String {
+    let metrics = Arc::new(Metrics::new());
+    let took = Duration::ZERO;
+    metrics.serving(&Method::GET, "/ready", 0).answered(200, 0);
+    metrics.api_request(&Method::GET, "/api/v1/pods", Some(200), took);
+    metrics.api_rate_limited("/api/v1/pods");
+    metrics.pod_request(&Method::POST, "/prepare", Some(200), took);
+    metrics.decision("no-downscale", "denied", "label");
+    metrics.downscale_event("undone");
+    metrics.mismatches.answered("prod", b"{}").unwrap();
+    metrics.mismatches.received("ready", "prod", "dev");
+    let certificates = &metrics.certificates;
+    certificates.set_expiry("files", Timestamp::UNIX_EPOCH);
+    certificates.set_failure_policies([("validating", "guard", "Fail")].into_iter());
+    let mut group = metrics.groups.group("prod", "db");
+    group.passed(took, Some(0));
+    group.stalled(Some("not-ready"));
+    metrics.state.read_from(move || Snapshot {
+        leader: true,
+        ledgers: vec![LedgerState {
+            namespace: "prod".into(),
+            open_entries: 0,
+            undo_debts: 0,
+            unclean_exits: 0,
+            oldest_entry: took,
+            unreadable: false,
+        }],
+        cache_ages: vec![("pods".into(), took)],
+    });
+
+    let router = status_router(
+        Process::new(Timestamp::now),
+        metrics.clone(),
+        Arc::default(),
     );
+    let request = Request::get("/metrics").body(Body::empty()).unwrap();
+    let response = router.oneshot(request).await.unwrap();
+    let body = to_bytes(response.into_body(), usize::MAX).await.unwrap();
+    String::from_utf8(body.into()).unwrap()
+}
+
+#[tokio::test]
+async fn the_reference_lists_exactly_the_metrics_that_are_served() {
+    let scrape = full_scrape().await;
+    let served: BTreeSet<_> = scrape
+        .lines()
+        .filter_map(|line| line.strip_prefix("# TYPE "))
+        .map(str::to_owned)
+        .collect();
+    let documented: BTreeSet<_> = documented()
+        .iter()
+        .map(|[name, kind, _]| format!("{name} {kind}"))
+        .collect();
+    assert!(!served.is_empty());
+    let undocumented: Vec<_> = served.difference(&documented).collect();
+    assert_eq!(undocumented, [""; 0], "docs/metrics.md lacks these");
+    let not_served: Vec<_> = documented.difference(&served).collect();
+    assert_eq!(not_served, [""; 0], "these are only in docs/metrics.md");
 }
 
 #[test]

@@ -31,6 +31,14 @@ impl ClientKeys {
         })
     }
 
+    /// Returns keys that trust no server, for a client that needs settings but will speak no TLS.
+    pub fn none() -> Self {
+        Self {
+            authorities: Arc::new(RootCertStore::empty()),
+            identity: None,
+        }
+    }
+
     /// Takes what the credentials have, and the rest from `defaults`. It returns `None` if neither
     /// has an authority.
     pub fn of(credentials: &Credentials, defaults: Option<&Self>) -> Result<Option<Self>, Error> {

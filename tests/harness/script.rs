@@ -150,7 +150,7 @@ impl Reply {
 
 /// The TLS side of a pod's endpoint.
 #[derive(Clone)]
-pub struct Tls(pub(super) Arc<ServerConfig>);
+pub struct Tls(pub Arc<ServerConfig>);
 
 impl Tls {
     /// With `clients`, a caller must show a certificate from that authority.

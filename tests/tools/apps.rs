@@ -66,20 +66,24 @@ impl Machine {
 }
 
 #[test]
-fn by_default_three_applications_are_installed_once_and_the_others_are_named_as_not_tested() {
+fn by_default_four_applications_are_installed_once_and_the_others_are_named_as_not_tested() {
     let machine = Machine::with_debian_packages();
     for _ in 0..2 {
         machine
             .run("scripts/test-apps")
             .succeeds()
-            .says("--nocapture opensearch:: patroni:: prometheus::.")
+            .says("--nocapture opensearch:: otel:: patroni:: prometheus::.")
             .says("LOKI is not set, so loki is not tested")
             .says("TEMPO is not set, so tempo is not tested")
             .says("KRUISE is not set, so kruise is not tested");
     }
     assert_eq!(
         machine.installs(),
-        ["opensearch==3.5.0 openjdk=21", "postgresql==15.18"]
+        [
+            "opensearch==3.5.0 openjdk=21",
+            "otel-tui==0.7.1 tmux",
+            "postgresql==15.18"
+        ]
     );
 
     machine
@@ -91,7 +95,7 @@ fn by_default_three_applications_are_installed_once_and_the_others_are_named_as_
 fn a_program_that_is_given_is_tested_too() {
     Machine::with_debian_packages()
         .run("LOKI=/bin/sh scripts/test-apps")
-        .says("--nocapture opensearch:: patroni:: prometheus:: loki::.");
+        .says("--nocapture opensearch:: otel:: patroni:: prometheus:: loki::.");
 }
 
 #[test]

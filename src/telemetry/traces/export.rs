@@ -1,166 +1,155 @@
-//! Sends finished spans to the collector in batches, as OTLP/HTTP with JSON. A batch that fails is
-//! dropped, so a collector that is down costs nothing but spans.
+//! Sets up OpenTelemetry's SDK, which gathers finished spans and sends them in batches from a thread
+//! of its own. A batch that fails is dropped, so a collector that is down costs nothing but spans.
 
 use std::{
-    sync::Arc,
-    time::{SystemTime, UNIX_EPOCH},
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
 };
 
-use bytes::Bytes;
-use http::{Method, Request, StatusCode, header};
-use http_body_util::Full;
-use hyper::client::conn::http1;
-use hyper_util::rt::TokioIo;
-use rustls::pki_types::ServerName;
-use serde_json::{Value, json};
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    net::TcpStream,
-    sync::mpsc,
-    time::{sleep, timeout},
+use opentelemetry::{KeyValue, global, trace::TracerProvider as _};
+use opentelemetry_otlp::ExporterBuildError;
+use opentelemetry_sdk::{
+    Resource,
+    error::{OTelSdkError, OTelSdkResult},
+    propagation::TraceContextPropagator,
+    trace::{
+        BatchConfigBuilder, BatchSpanProcessor, SdkTracerProvider, SpanData, SpanExporter,
+        SpanLimits,
+    },
 };
-use tokio_rustls::TlsConnector;
-use tokio_util::sync::CancellationToken;
-use tower::BoxError;
+use tokio::runtime::{self, Runtime};
+use tracing::Subscriber;
+use tracing_subscriber::{Layer, filter::filter_fn, registry::LookupSpan};
 
-use super::{Record, Settings};
+use super::{
+    Settings, TARGET,
+    transport::{self, NetworkError},
+};
 
+/// How many finished spans may wait for export. Any more are dropped.
+const QUEUE: usize = 2048;
 const BATCH: usize = 256;
+/// How long a shutdown waits for the remaining spans to be sent.
+const LAST_EXPORT: Duration = Duration::from_secs(2);
 
-/// The task that empties the queue of finished spans.
-pub struct Exporter {
-    pub(super) settings: Settings,
-    pub(super) tls: Option<Arc<rustls::ClientConfig>>,
-    pub(super) queue: mpsc::Receiver<Record>,
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot start the exporter's runtime")]
+    Runtime(#[from] io::Error),
+    #[error("cannot build the exporter")]
+    Build(#[from] ExporterBuildError),
 }
+
+/// The running export of spans.
+pub struct Exporter(SdkTracerProvider);
 
 impl Exporter {
-    /// Exports until `stop` is cancelled, then sends what is left and returns.
-    pub async fn run(mut self, stop: CancellationToken) {
-        let mut failing = false;
-        loop {
-            let first = stop.run_until_cancelled(self.queue.recv()).await.flatten();
-            let mut batch = Vec::from_iter(first);
-            // Give more spans time to arrive, unless a whole batch is waiting already.
-            if self.queue.len() < BATCH {
-                stop.run_until_cancelled(sleep(self.settings.delay)).await;
-            }
-            batch.extend(std::iter::from_fn(|| self.queue.try_recv().ok()).take(BATCH));
-            if batch.is_empty() {
-                return;
-            }
-            let body = self.encode(&batch).to_string();
-            let sent = timeout(self.settings.timeout, self.send(body)).await;
-            let error = sent
-                .unwrap_or_else(|_| Err("no answer in time".into()))
-                .err();
-            // Only the first failure of a run is logged.
-            if !failing && let Some(error) = &error {
-                tracing::warn!(
-                    %error,
-                    "cannot export traces; spans are dropped until it works again"
-                );
-            }
-            failing = error.is_some();
-        }
-    }
+    /// Starts the export, without connecting yet. `tls` is used only for an `https` endpoint.
+    pub fn start(settings: &Settings, tls: Arc<rustls::ClientConfig>) -> Result<Self, Error> {
+        // The collector's connection has a runtime of its own, so that it takes no turn from a review
+        // and outlasts the server's. It is never dropped, because an export that is stuck at shutdown
+        // still uses it while the process exits.
+        let runtime = runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .thread_name("traces")
+            .enable_all()
+            .build()?;
+        let runtime = Box::leak(Box::new(runtime));
+        let network_error = NetworkError::default();
+        let otlp = {
+            let _entered = runtime.enter();
+            transport::otlp_exporter(settings, tls, network_error.clone())?
+        };
+        let sender = Sender {
+            otlp,
+            runtime,
+            timeout: settings.timeout,
+            network_error,
+            is_failing: AtomicBool::new(false),
+        };
 
-    fn encode(&self, batch: &[Record]) -> Value {
-        let resource: Vec<_> = self
-            .settings
+        // The SDK would take the sizes and the limits from the environment unchecked, where a wrong
+        // one could exhaust the webhook's memory.
+        let batches = BatchConfigBuilder::default()
+            .with_scheduled_delay(settings.delay)
+            .with_max_queue_size(QUEUE)
+            .with_max_export_batch_size(BATCH)
+            .build();
+        let attributes = settings
             .resource
             .iter()
-            .map(|(key, value)| attribute(key, value))
-            .collect();
-        let spans: Vec<_> = batch.iter().map(span).collect();
-        json!({"resourceSpans": [{
-            "resource": {"attributes": resource},
-            "scopeSpans": [{"scope": {"name": "stepdown"}, "spans": spans}],
-        }]})
+            .map(|(key, value)| KeyValue::new(key.clone(), value.clone()));
+        let provider = SdkTracerProvider::builder()
+            .with_span_processor(BatchSpanProcessor::new(sender, batches))
+            .with_span_limits(SpanLimits::default())
+            .with_sampler(settings.sampler.clone())
+            .with_resource(
+                Resource::builder_empty()
+                    .with_attributes(attributes)
+                    .build(),
+            )
+            .build();
+        if settings.propagates {
+            global::set_text_map_propagator(TraceContextPropagator::new());
+        }
+        Ok(Self(provider))
     }
 
-    async fn send(&self, body: String) -> Result<(), BoxError> {
-        let url = &self.settings.endpoint;
-        let mut request = Request::builder()
-            .method(Method::POST)
-            .uri(url.path_and_query().map_or("/", |path| path.as_str()))
-            .header(
-                header::HOST,
-                url.authority().map_or("", |authority| authority.as_str()),
-            )
-            .header(
-                header::USER_AGENT,
-                concat!("stepdown/", env!("CARGO_PKG_VERSION")),
-            )
-            .header(header::CONTENT_TYPE, "application/json")
-            .body(Full::from(body))?;
-        request.headers_mut().extend(self.settings.headers.clone());
-        let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
-        let default_port = if self.tls.is_some() { 443 } else { 80 };
-        let port = url.port_u16().unwrap_or(default_port);
-        let tcp = TcpStream::connect((host, port)).await?;
-        let status = match self.tls.clone().map(TlsConnector::from) {
-            Some(tls) => {
-                let name = ServerName::try_from(host.to_owned())?;
-                let stream = tls.connect(name, tcp).await?;
-                exchange(stream, request).await?
-            }
-            None => exchange(tcp, request).await?,
-        };
-        if status.is_success() {
-            Ok(())
-        } else {
-            Err(format!("the receiver answered {status}").into())
+    /// Returns the layer that exports our spans. It sees no log line and no other span, since those
+    /// can quote users and pods.
+    pub(in crate::telemetry) fn layer<S>(&self) -> impl Layer<S> + use<S>
+    where
+        S: Subscriber + for<'a> LookupSpan<'a>,
+    {
+        tracing_opentelemetry::layer()
+            .with_tracer(self.0.tracer("stepdown"))
+            .with_location(false)
+            .with_target(false)
+            .with_threads(false)
+            .with_tracked_inactivity(false)
+            .with_filter(filter_fn(|metadata| metadata.target() == TARGET))
+    }
+
+    /// Sends the spans that are left, but does not hold up a shutdown for long.
+    pub fn finish(self) {
+        if let Err(error) = self.0.shutdown_with_timeout(LAST_EXPORT) {
+            tracing::debug!(%error, "the last spans were not exported");
         }
     }
 }
 
-/// Sends one request over a fresh connection, and returns the status of the answer.
-async fn exchange(
-    stream: impl AsyncRead + AsyncWrite + Unpin,
-    request: Request<Full<Bytes>>,
-) -> hyper::Result<StatusCode> {
-    let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
-    let drive = async {
-        // The connection's errors also reach the request.
-        let _ = connection.await;
-        std::future::pending().await
-    };
-    tokio::select! {
-        response = sender.send_request(request) => Ok(response?.status()),
-        never = drive => never,
+/// Runs each export on the runtime, within the timeout, and logs the first failure of a run.
+#[derive(Debug)]
+struct Sender {
+    otlp: opentelemetry_otlp::SpanExporter,
+    runtime: &'static Runtime,
+    timeout: Duration,
+    network_error: NetworkError,
+    is_failing: AtomicBool,
+}
+
+impl SpanExporter for Sender {
+    async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
+        // Only the SDK's own thread calls this, and it has nothing else to do meanwhile.
+        let send = async { tokio::time::timeout(self.timeout, self.otlp.export(batch)).await };
+        let sent = self.runtime.block_on(send);
+        let result = sent.unwrap_or(Err(OTelSdkError::Timeout(self.timeout)));
+        let cause = self.network_error.take();
+        let was_failing = self.is_failing.swap(result.is_err(), Ordering::Relaxed);
+        if !was_failing && let Err(error) = &result {
+            tracing::warn!(
+                error = cause.unwrap_or_else(|| error.to_string()),
+                "cannot export traces; spans are dropped until it works again"
+            );
+        }
+        result
     }
-}
 
-fn attribute(key: &str, value: &str) -> Value {
-    json!({"key": key, "value": {"stringValue": value}})
-}
-
-/// Encodes one span. OTLP's JSON has ids in hex, and 64-bit numbers as strings.
-fn span(record: &Record) -> Value {
-    let nanoseconds = |time: SystemTime| {
-        time.duration_since(UNIX_EPOCH)
-            .unwrap_or_default()
-            .as_nanos()
-            .to_string()
-    };
-    let code = |code: u16| {
-        let value = json!({"intValue": code.to_string()});
-        json!({"key": "http.response.status_code", "value": value})
-    };
-    let attributes = record
-        .attributes
-        .iter()
-        .map(|(key, value)| attribute(key, value));
-    json!({
-        "traceId": format!("{:032x}", record.context.trace),
-        "spanId": format!("{:016x}", record.context.span),
-        "parentSpanId": record.parent.map(|span| format!("{span:016x}")).unwrap_or_default(),
-        "name": record.name,
-        "kind": record.kind as u8,
-        "startTimeUnixNano": nanoseconds(record.start),
-        "endTimeUnixNano": nanoseconds(record.end),
-        "attributes": attributes.chain(record.status_code.map(code)).collect::<Vec<_>>(),
-        "status": {"code": if record.failed { 2 } else { 0 }},
-    })
+    fn set_resource(&mut self, resource: &Resource) {
+        self.otlp.set_resource(resource);
+    }
 }

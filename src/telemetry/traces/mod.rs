@@ -1,24 +1,27 @@
-//! Traces of admission reviews and of the calls that they cause. While tracing is off, a span costs
-//! one atomic load and no allocation.
+//! Traces of admission reviews and of the calls that they cause.
 //!
-//! This does not use the OpenTelemetry SDK. Three kinds of span and one exporter need neither its
-//! second HTTP client nor its threads.
+//! The functions here make ordinary `tracing` spans, which [`Exporter::layer`] hands to
+//! OpenTelemetry. While tracing is off, the log's filter disables their call sites, so none of their
+//! fields is worked out.
 
-mod context;
 mod export;
 mod settings;
+mod transport;
 
 use std::{
-    collections::VecDeque,
-    sync::{Arc, Mutex, OnceLock},
-    time::{Duration, Instant, SystemTime},
+    collections::{HashMap, VecDeque},
+    sync::Mutex,
+    time::{Duration, Instant},
 };
 
-use futures::future::Either;
 use http::{HeaderMap, HeaderValue, Method, Request};
-use tokio::sync::mpsc;
+use opentelemetry::{
+    Context, KeyValue, global,
+    trace::{SpanContext, Status, TraceContextExt, get_active_span},
+};
+use tracing::{Span, info_span};
+use tracing_opentelemetry::OpenTelemetrySpanExt;
 
-use self::context::{Context, Sampler};
 pub use self::{
     export::Exporter,
     settings::{Settings, Variables},
@@ -26,228 +29,181 @@ pub use self::{
 use super::labels;
 use crate::{model::text::excerpt, process::lock};
 
+/// The target of the spans that exist only for traces. Their fields stay out of the log.
+pub(super) const TARGET: &str = "stepdown::spans";
 /// The attribute that ties a review to its calls, even when another replica makes those calls in a
 /// trace of its own.
 pub const REVIEW: &str = "stepdown.review.uid";
+/// The only header that is read or sent. `tracestate` is a caller's free text, which we do not pass
+/// on to pods.
 const HEADER: &str = "traceparent";
-/// How many finished spans may wait for export. Any more are dropped.
-const QUEUE: usize = 2048;
 const LONGEST_VALUE: usize = 256;
 const REVIEWS_REMEMBERED: usize = 256;
 /// How long a review's span can be the parent of later calls. This covers an undo after the grace
 /// period, but keeps a drain of hours from growing one trace without end.
 const REMEMBERED_FOR: Duration = Duration::from_mins(5);
 
-static TRACER: OnceLock<Tracer> = OnceLock::new();
+/// The latest reviews, newest first: each one's uid, its span, and when it was remembered.
+static REVIEWS: Mutex<VecDeque<(String, SpanContext, Instant)>> = Mutex::new(VecDeque::new());
 
-tokio::task_local! {
-    static CURRENT: Arc<Open>;
+/// Starts the span of an incoming review, under the caller's span if it names one. Probes and
+/// scrapes get none.
+pub fn review<B>(request: &Request<B>) -> Span {
+    let path = request.uri().path();
+    if !labels::route(path).starts_with("admission") {
+        return Span::none();
+    }
+    let span = info_span!(
+        target: TARGET,
+        parent: None,
+        "review",
+        otel.name = format!("{} {path}", labels::method(request.method())),
+        otel.kind = "server",
+        http.request.method = labels::method(request.method()),
+        url.path = path,
+    );
+    if !span.is_disabled()
+        && let Some(Ok(header)) = request.headers().get(HEADER).map(HeaderValue::to_str)
+    {
+        let carrier = HashMap::from([(HEADER.to_owned(), header.to_owned())]);
+        let caller = global::get_text_map_propagator(|propagator| propagator.extract(&carrier));
+        // This fails only for a span that has been entered already.
+        let _ = span.set_parent(caller);
+    }
+    span
 }
 
-struct Tracer {
-    sampler: Sampler,
-    propagates: bool,
-    finished: mpsc::Sender<Record>,
-    /// The latest reviews, newest first: each one's uid, its span, and when it was remembered.
-    reviews: Mutex<VecDeque<(String, Context, Instant)>>,
+/// Starts the span of one attempt at a pod's step. Its parent is the review with this uid, if
+/// [`remember`] noted that recently. Otherwise it begins a new trace.
+pub fn pod_step(name: &str, namespace: &str, pod: &str, review_uid: &str) -> Span {
+    let span = info_span!(
+        target: TARGET,
+        parent: None,
+        "pod step",
+        otel.name = name,
+        k8s.namespace.name = bounded(namespace),
+        k8s.pod.name = bounded(pod),
+        { REVIEW } = bounded(review_uid),
+    );
+    if !span.is_disabled()
+        && let Some(review) = recall(review_uid)
+    {
+        // This fails only for a span that has been entered already.
+        let _ = span.set_parent(Context::new().with_remote_span_context(review));
+    }
+    span
 }
 
-/// The role of a span. The numbers are those of OTLP.
-#[derive(Clone, Copy, Debug)]
-pub enum Kind {
-    Internal = 1,
-    Server = 2,
-    Client = 3,
+/// Starts the span of a call to the API server. Outside any trace it starts nothing, because watches
+/// and Lease renewals would drown the other traces.
+pub fn api_call(method: &Method, path: &str) -> Span {
+    if !is_in_trace() {
+        return Span::none();
+    }
+    info_span!(
+        target: TARGET,
+        "API call",
+        otel.name = format!("{method} {}", labels::api_path(path)),
+        otel.kind = "client",
+        http.request.method = labels::method(method),
+        // The query is left out, as it can hold a secret.
+        url.path = bounded(labels::without_query(path)),
+    )
 }
 
-/// The data of one span, as it is exported.
-#[derive(Clone)]
-struct Record {
-    context: Context,
-    parent: Option<u64>,
-    kind: Kind,
-    name: String,
-    start: SystemTime,
-    end: SystemTime,
-    attributes: Vec<(&'static str, String)>,
-    status_code: Option<u16>,
-    failed: bool,
+/// Starts the span of a call to a pod. Outside any trace it starts nothing.
+pub fn pod_call(method: &Method, host: &str, path: &str) -> Span {
+    if !is_in_trace() {
+        return Span::none();
+    }
+    info_span!(
+        target: TARGET,
+        "pod call",
+        otel.name = method.as_str(),
+        otel.kind = "client",
+        http.request.method = labels::method(method),
+        url.path = bounded(labels::without_query(path)),
+        server.address = bounded(host),
+    )
 }
 
-/// A span that has not ended. Dropping the last reference to it queues it for export.
-struct Open(Mutex<Record>);
-
-/// A span, which ends when it is dropped. While tracing is off, it is empty and does nothing.
-pub struct Span(Option<Arc<Open>>);
-
-/// Turns tracing on for the rest of the process. Nothing is sent until the returned exporter is
-/// run.
-pub fn install(settings: Settings, tls: Option<Arc<rustls::ClientConfig>>) -> Exporter {
-    let (finished, queue) = mpsc::channel(QUEUE);
-    let Settings {
-        sampler,
-        propagates,
-        ..
-    } = settings;
-    TRACER.get_or_init(|| Tracer {
-        sampler,
-        propagates,
-        finished,
-        reviews: Mutex::default(),
-    });
-    Exporter {
-        settings,
-        tls,
-        queue,
+/// Adds the `traceparent` header to an outgoing request, so that the callee can join the trace.
+pub fn inject(span: &Span, headers: &mut HeaderMap) {
+    if span.is_disabled() {
+        return;
+    }
+    let context = span.context();
+    let mut carrier = HashMap::new();
+    global::get_text_map_propagator(|propagator| propagator.inject_context(&context, &mut carrier));
+    if let Some(Ok(value)) = carrier.remove(HEADER).map(HeaderValue::try_from) {
+        headers.insert(HEADER, value);
     }
 }
 
-fn current() -> Option<Arc<Open>> {
-    TRACER.get().and_then(|_| CURRENT.try_with(Arc::clone).ok())
+/// Records the status with which we answered a review. By OpenTelemetry's convention, a 4xx status
+/// is no failure of the server.
+pub fn record_answer(span: &Span, status: u16) {
+    record_status(span, status, 500);
+}
+
+/// Records the status of the response to one of our calls, which is `None` if no response came.
+pub fn record_response(span: &Span, status: Option<u16>) {
+    match status {
+        Some(status) => record_status(span, status, 400),
+        None => fail(span),
+    }
+}
+
+fn record_status(span: &Span, status: u16, first_failure: u16) {
+    span.set_attribute("http.response.status_code", i64::from(status));
+    if status >= first_failure {
+        fail(span);
+    }
+}
+
+/// Marks a span as failed. The cause is left to the log, since it can quote what a pod sent.
+pub fn fail(span: &Span) {
+    span.set_status(Status::error(""));
 }
 
 /// Sets attributes of the span that this task runs in.
 pub fn annotate(attributes: &[(&'static str, &str)]) {
-    if let Some(open) = current() {
-        lock(&open.0).attributes.extend(
-            attributes
-                .iter()
-                .map(|(key, value)| (*key, excerpt(value, LONGEST_VALUE))),
-        );
-    }
+    get_active_span(|span| {
+        if span.is_recording() {
+            for (key, value) in attributes {
+                span.set_attribute(KeyValue::new(*key, bounded(value)));
+            }
+        }
+    });
 }
 
 /// Notes the current span under a review's uid, for the task that will make the review's calls.
-pub fn remember(review: &str) {
-    let Some(tracer) = TRACER.get() else { return };
-    let Some(open) = current() else { return };
-    let mut reviews = lock(&tracer.reviews);
+pub fn remember(review_uid: &str) {
+    let Some(span) = current() else { return };
+    let mut reviews = lock(&REVIEWS);
     reviews.truncate(REVIEWS_REMEMBERED - 1);
-    reviews.push_front((review.to_owned(), lock(&open.0).context, Instant::now()));
+    reviews.push_front((review_uid.to_owned(), span, Instant::now()));
 }
 
-/// Returns the span that [`remember`] noted for a review, if that was recent.
-pub fn recall(review: &str) -> Option<Context> {
-    let reviews = lock(&TRACER.get()?.reviews);
-    reviews
+fn recall(review_uid: &str) -> Option<SpanContext> {
+    lock(&REVIEWS)
         .iter()
-        .find(|(uid, _, since)| uid == review && since.elapsed() < REMEMBERED_FOR)
-        .map(|(_, context, _)| *context)
+        .find(|(uid, _, since)| uid == review_uid && since.elapsed() < REMEMBERED_FOR)
+        .map(|(_, span, _)| span.clone())
 }
 
-impl Span {
-    /// Starts a span. With no parent, it begins a new trace.
-    pub fn start(parent: Option<Context>, kind: Kind, name: impl FnOnce() -> String) -> Self {
-        Self(TRACER.get().map(|tracer| {
-            let context = Context::new(parent, tracer.sampler);
-            let now = SystemTime::now();
-            Arc::new(Open(Mutex::new(Record {
-                context,
-                parent: parent.map(|parent| parent.span),
-                kind,
-                name: name(),
-                start: now,
-                end: now,
-                attributes: Vec::new(),
-                status_code: None,
-                failed: false,
-            })))
-        }))
-    }
-
-    /// Starts a child of the current span. Outside any span it starts nothing, because watches and
-    /// Lease renewals would drown the other traces.
-    pub fn within_current(kind: Kind, name: impl FnOnce() -> String) -> Self {
-        let parent = current().map(|open| lock(&open.0).context);
-        if parent.is_some() {
-            Self::start(parent, kind, name)
-        } else {
-            Self(None)
-        }
-    }
-
-    /// Starts the span of an incoming review. Probes and scrapes get none.
-    pub fn serving<B>(request: &Request<B>) -> Self {
-        let Some(tracer) = TRACER.get() else {
-            return Self(None);
-        };
-        let path = request.uri().path();
-        if !labels::route(path).starts_with("admission") {
-            return Self(None);
-        }
-        let header = request.headers().get(HEADER).filter(|_| tracer.propagates);
-        let parent = header.and_then(|header| Context::parse(header.to_str().ok()?));
-        let mut span = Self::start(parent, Kind::Server, || {
-            format!("{} {path}", labels::method(request.method()))
-        });
-        span.request(request.method(), path);
-        span
-    }
-
-    /// Makes this the current span while `work` runs.
-    pub fn around<F: Future>(&self, work: F) -> impl Future<Output = F::Output> + use<F> {
-        match &self.0 {
-            Some(open) => Either::Left(CURRENT.scope(open.clone(), work)),
-            None => Either::Right(work),
-        }
-    }
-
-    fn edit(&mut self, change: impl FnOnce(&mut Record)) {
-        if let Some(open) = &self.0 {
-            change(&mut lock(&open.0));
-        }
-    }
-
-    pub fn set(&mut self, key: &'static str, value: &str) {
-        self.edit(|record| record.attributes.push((key, excerpt(value, LONGEST_VALUE))));
-    }
-
-    pub fn fail(&mut self) {
-        self.edit(|record| record.failed = true);
-    }
-
-    /// Records a request's method and path. The query is left out, as it can hold a secret.
-    pub fn request(&mut self, method: &Method, path: &str) {
-        if self.0.is_some() {
-            self.set("http.request.method", labels::method(method));
-            self.set("url.path", labels::without_query(path));
-        }
-    }
-
-    /// Records the status of the response, which is `None` if no response came.
-    pub fn response(&mut self, status: Option<u16>) {
-        self.edit(|record| {
-            record.status_code = status;
-            // By OpenTelemetry's convention, a 4xx status is a failure only for the client.
-            let first_failure = if matches!(record.kind, Kind::Server) {
-                500
-            } else {
-                400
-            };
-            record.failed |= status.is_none_or(|status| status >= first_failure);
-        });
-    }
-
-    /// Adds the `traceparent` header to an outgoing request, so that the callee can join the trace.
-    pub fn inject(&self, headers: &mut HeaderMap) {
-        if let Some(open) = &self.0
-            && TRACER.get().is_some_and(|tracer| tracer.propagates)
-            && let Ok(value) = HeaderValue::try_from(lock(&open.0).context.to_string())
-        {
-            headers.insert(HEADER, value);
-        }
-    }
+/// Returns the ids of the span that this task runs in, if there is one.
+pub(super) fn current() -> Option<SpanContext> {
+    get_active_span(|span| {
+        let ids = span.span_context();
+        ids.is_valid().then(|| ids.clone())
+    })
 }
 
-impl Drop for Open {
-    fn drop(&mut self) {
-        let record = lock(&self.0);
-        if let Some(tracer) = TRACER.get().filter(|_| record.context.sampled) {
-            // A receiver that is slow or away must cost spans, not memory or time.
-            let _ = tracer.finished.try_send(Record {
-                end: SystemTime::now(),
-                ..record.clone()
-            });
-        }
-    }
+fn is_in_trace() -> bool {
+    current().is_some()
+}
+
+fn bounded(value: &str) -> String {
+    excerpt(value, LONGEST_VALUE)
 }

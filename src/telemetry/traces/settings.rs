@@ -1,12 +1,16 @@
 //! Reads the tracing settings from OpenTelemetry's standard environment variables. A variable is
 //! consumed as it is read, so that those left over can be reported as having no effect.
+//!
+//! The SDK reads some of these too, but passes over a wrong value in silence: a misspelt sampler
+//! would export every trace. It does not read the certificates or the switches, and does not decode
+//! the resource's attributes.
 
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
+use opentelemetry_otlp::Protocol;
+use opentelemetry_sdk::trace::Sampler;
 use percent_encoding::percent_decode_str;
-
-use super::context::Sampler;
 
 /// A variable's name, and the rule that its value breaks. The value is not repeated, as it may be a
 /// secret.
@@ -75,6 +79,7 @@ impl Variables {
 /// Where and how spans are exported.
 pub struct Settings {
     pub endpoint: Uri,
+    pub(super) protocol: Protocol,
     pub authorities: Option<PathBuf>,
     /// A client certificate and its key.
     pub identity: Option<(PathBuf, PathBuf)>,
@@ -105,18 +110,22 @@ impl Settings {
         if disabled || !exports.unwrap_or(env.0.contains_key(&name)) {
             return Ok(None);
         }
-        let is_base = name == "OTEL_EXPORTER_OTLP_ENDPOINT";
+        let protocol = env.parse(
+            &env.otlp("PROTOCOL"),
+            "http/protobuf, http/json or grpc",
+            protocol,
+        )?;
+        let protocol = protocol.unwrap_or(Protocol::HttpBinary);
+        let is_grpc = protocol == Protocol::Grpc;
+        let is_base = name == "OTEL_EXPORTER_OTLP_ENDPOINT" && !is_grpc;
         let endpoint = env.parse(&name, "a URL such as http://collector:4318", |text| {
             url(text, is_base)
         })?;
-        // We always send JSON. Either value is accepted, because receivers take both encodings on
-        // the same port.
-        let is_http = |text: &str| matches!(text, "http/protobuf" | "http/json").then_some(());
-        env.parse(
-            &env.otlp("PROTOCOL"),
-            "http/protobuf or http/json, with the receiver's HTTP port",
-            is_http,
-        )?;
+        let endpoint = endpoint.unwrap_or(Uri::from_static(if is_grpc {
+            "http://localhost:4317"
+        } else {
+            "http://localhost:4318/v1/traces"
+        }));
 
         let mut resource = env
             .parse("OTEL_RESOURCE_ATTRIBUTES", PAIRS, pairs)?
@@ -132,8 +141,6 @@ impl Settings {
         resource
             .entry("service.version".into())
             .or_insert_with(|| env!("CARGO_PKG_VERSION").into());
-        let endpoint =
-            endpoint.unwrap_or_else(|| Uri::from_static("http://localhost:4318/v1/traces"));
         let mut file = |setting| env.text(&env.otlp(setting)).map(PathBuf::from);
         let authorities = file("CERTIFICATE");
         let identity = file("CLIENT_CERTIFICATE").zip(file("CLIENT_KEY"));
@@ -148,6 +155,7 @@ impl Settings {
         )?;
         Ok(Some(Self {
             endpoint,
+            protocol,
             authorities,
             identity,
             headers: headers.unwrap_or_default(),
@@ -177,6 +185,15 @@ fn includes(list: &str, ours: &str) -> Option<bool> {
         Some(false)
     } else {
         None
+    }
+}
+
+fn protocol(text: &str) -> Option<Protocol> {
+    match text {
+        "http/protobuf" => Some(Protocol::HttpBinary),
+        "http/json" => Some(Protocol::HttpJson),
+        "grpc" => Some(Protocol::Grpc),
+        _ => None,
     }
 }
 
@@ -236,12 +253,13 @@ fn sampler(env: &mut Variables) -> Result<Sampler, Invalid> {
             .ok()
             .filter(|ratio| (0.0..=1.0).contains(ratio))
     };
-    let ratio = match name.strip_prefix("parentbased_").unwrap_or(&name) {
-        "always_on" => 1.0,
-        "always_off" => 0.0,
-        "traceidratio" => env
-            .parse("OTEL_TRACES_SAMPLER_ARG", "from 0 to 1", share)?
-            .unwrap_or(1.0),
+    let root = match name.strip_prefix("parentbased_").unwrap_or(&name) {
+        "always_on" => Sampler::AlwaysOn,
+        "always_off" => Sampler::AlwaysOff,
+        "traceidratio" => {
+            let ratio = env.parse("OTEL_TRACES_SAMPLER_ARG", "from 0 to 1", share)?;
+            Sampler::TraceIdRatioBased(ratio.unwrap_or(1.0))
+        }
         _ => {
             return Err(Invalid(
                 NAME.into(),
@@ -249,9 +267,10 @@ fn sampler(env: &mut Variables) -> Result<Sampler, Invalid> {
             ));
         }
     };
-    Ok(Sampler {
-        follows_parent: name.starts_with("parentbased_"),
-        ratio,
+    Ok(if name.starts_with("parentbased_") {
+        Sampler::ParentBased(Box::new(root))
+    } else {
+        root
     })
 }
 
@@ -288,6 +307,14 @@ mod tests {
                 Some("http://localhost:4318/v1/traces"),
             ),
             (
+                "OTEL_TRACES_EXPORTER=otlp OTEL_EXPORTER_OTLP_PROTOCOL=grpc",
+                Some("http://localhost:4317/"),
+            ),
+            (
+                "OTEL_EXPORTER_OTLP_ENDPOINT=http://a:1 OTEL_EXPORTER_OTLP_PROTOCOL=grpc",
+                Some("http://a:1/"),
+            ),
+            (
                 "OTEL_EXPORTER_OTLP_ENDPOINT=https://a/otlp/",
                 Some("https://a/otlp/v1/traces"),
             ),
@@ -318,7 +345,7 @@ mod tests {
         for wrong in [
             "OTEL_EXPORTER_OTLP_ENDPOINT=collector:4318",
             "OTEL_EXPORTER_OTLP_ENDPOINT=http://me:secret@a",
-            "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL=grpc",
+            "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL=thrift",
             "OTEL_EXPORTER_OTLP_HEADERS=a=secret%0A",
             "OTEL_EXPORTER_OTLP_TIMEOUT=10s",
             "OTEL_TRACES_SAMPLER=jaeger_remote",
