@@ -69,7 +69,9 @@ impl Collector {
 
 impl Drop for Collector {
     fn drop(&mut self) {
-        let _ = self.tmux().arg("kill-server").status();
+        // The collector would outlive its terminal, whereas tmux ends by itself once its program has.
+        let kill = ["run-shell", "kill -KILL #{pane_pid}"];
+        let _ = self.tmux().args(kill).status();
     }
 }
 
