@@ -56,10 +56,10 @@ smoke: tools ## Send captured AdmissionReviews to the running server with curl
 capture-reviews: tools ## Capture the smoke test's reviews from the API server again
 	CAPTURE_REVIEWS=1 $(CARGO) test --locked --test smoke capture::
 
-BENCH_BINARY := $(or $(CARGO_TARGET_DIR),target)/pgo/stepdown
+BENCH_BINARY := $(or $(CARGO_TARGET_DIR),target)/bench/stepdown
 
-bench: tools ## Measure a release build, or BINARY; beside rollout-operator if PEER names it; ONLY picks parts
-	$(if $(BINARY),,LIBC="$(or $(LIBC),gnu)" scripts/build-release "$(BENCH_BINARY)")
+bench: tools ## Measure a plain release build, or BINARY; beside rollout-operator if PEER names it; ONLY picks parts
+	$(if $(BINARY),,LIBC="$(or $(LIBC),gnu)" scripts/build-static "$(BENCH_BINARY)")
 	BINARY="$(or $(BINARY),$(BENCH_BINARY))" PEER="$(PEER)" \
 		$(CARGO) bench --locked --profile dev --bench admission -- $(ONLY)
 

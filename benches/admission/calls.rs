@@ -11,6 +11,7 @@ use crate::Bench;
 use crate::harness::{
     ApiRequest, Cluster, Fixture, Network, Setup, Workload, items, wait_until, within,
 };
+use crate::server::Server;
 
 const NAMESPACES: u16 = 300;
 const PATIENCE: Duration = Duration::from_mins(5);
@@ -28,19 +29,27 @@ pub fn run(bench: &Bench) {
         .launch()
         .flag("-kubernetes.namespace=*")
         .flag(&format!("-kubernetes.home-namespace={}", home.namespace()));
-    let server = bench.stepdown.start(launch);
-    home.route_to_address(server.address);
+    let mut servers = Vec::new();
 
     let namespaces: Vec<_> = (0..NAMESPACES).map(|n| format!("team-{n}")).collect();
     for namespace in &namespaces {
         cluster.add_namespace(namespace);
-        let set = Workload::prepared("db", 3).merge(&json!({"metadata": {"namespace": namespace}}));
+        let set = Workload::prepared("db", 4).merge(&json!({"metadata": {"namespace": namespace}}));
         cluster.api().create(set.json());
     }
-    wait_for_size(&home, 3);
+    wait_for_size(&home, 4);
 
-    for (replicas, which) in [(2, "A namespace's first scale-down"), (1, "A later one")] {
-        server.wait_until_idle();
+    for (running, replicas, which) in [
+        (1, 3, "A namespace's first scale-down"),
+        (1, 2, "A later one"),
+        (2, 1, "A later one, when two replicas share the reviews,"),
+    ] {
+        if servers.len() < running {
+            let server = bench.stepdown.start(launch.clone());
+            home.route_to_address(server.address);
+            servers.push(server);
+        }
+        servers.iter().for_each(Server::wait_until_idle);
         let before = home.api_requests().len();
         thread::scope(|scope| {
             for namespace in &namespaces {

@@ -373,6 +373,22 @@ mod tests {
     }
 
     #[test]
+    fn a_pods_event_wakes_its_set_only_if_something_that_we_read_has_changed() {
+        let mut index = Index::default();
+        let set = fixtures::set("db", 1);
+        index.update_sets(set.key.kind, Update::Apply(set.clone()));
+        for (ready, wakes) in [(true, true), (true, false), (false, true)] {
+            index.take_touched();
+            index.update_pods(Update::Apply(pod::Pod {
+                ready,
+                ..pod::Pod::absent("db-0".into())
+            }));
+            let topic = Topic::Set(set.key.clone());
+            assert_eq!(index.take_touched().contains(&topic), wakes);
+        }
+    }
+
+    #[test]
     fn a_change_of_a_drain_plan_wakes_the_sets_that_name_it() {
         let mut index = Index::default();
         let [named, _] = ["mine", "other"].map(|name| {

@@ -53,12 +53,14 @@ pub async fn write(
         ),
     };
     map.metadata.name = Some(name.to_owned());
-    map.data.get_or_insert_default().insert(
-        set.to_owned(),
-        serde_json::to_string(&Zone {
-            last_downscaled: Some(at),
-        })?,
-    );
+    let entry = serde_json::to_string(&Zone {
+        last_downscaled: Some(at),
+    })?;
+    let data = map.data.get_or_insert_default();
+    // Another replica may have been first.
+    if data.insert(set.to_owned(), entry.clone()) == Some(entry) {
+        return Ok(());
+    }
     client
         .write::<IgnoredAny>(method, &path, JSON, &map)
         .await

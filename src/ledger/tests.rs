@@ -11,7 +11,7 @@ use crate::{
     cluster::client,
     model::{
         Timestamp,
-        ledger::{Ledger, Now},
+        ledger::{Ledger, LedgerCopy, Now},
     },
     testing::fixtures,
 };
@@ -95,6 +95,20 @@ async fn edits_that_arrive_during_a_write_share_the_next_and_each_gets_its_own_r
     join_all((0..50).map(edit)).await;
     let ledger = stored(group).await.unwrap();
     assert_eq!((ledger.sequence, ledger.sets.len()), (2, 50));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_first_write_builds_on_a_ledger_that_no_watch_has_shown_yet() {
+    let Stores { group, handle, .. } = &Stores::new();
+    let mut unseen = Ledger::clone(&LedgerCopy::empty(&LedgerName::of_group("db")).ledger);
+    unseen.update(&fixtures::set("other", 1).key, |record| {
+        record.last_downscale = Some(Timestamp::now());
+    });
+    group.save(None, &unseen).await.unwrap();
+
+    assert_eq!(handle.edit(stamp(1)).await, Ok(1));
+
+    assert_eq!(stored(group).await.unwrap().sets.len(), 2);
 }
 
 #[tokio::test(start_paused = true)]

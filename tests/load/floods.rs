@@ -204,15 +204,16 @@ impl Floods<'_> {
             request.truncate(request.len() - 100);
             request
         };
-        // The pool for ordinary reviews is left some room, since they must still be judged.
+        // The pool for small bodies is left some room, since ordinary reviews must still be judged.
+        // Each load has a name, its connections, how many of those must be held, and their request.
         let loads = [
-            (3000, long_head().into_bytes()),
-            (200, all_but_the_end(60 * KIB)),
-            (30, all_but_the_end(1000 * KIB)),
-            (30, all_but_the_end(7 * KIB * KIB)),
+            ("heads", 3000, 700, long_head().into_bytes()),
+            ("small bodies", 200, 200, all_but_the_end(60 * KIB)),
+            ("of 1 MB", 20, 16, all_but_the_end(1000 * KIB)),
+            ("of 7 MiB", 5, 3, all_but_the_end(7 * KIB * KIB)),
         ];
         let mut held = Vec::new();
-        for (count, request) in &loads {
+        for (_, count, _, request) in &loads {
             let hold = async |_| {
                 let mut stream = self.connect("http/1.1").await?;
                 check(ask(&mut stream, &self.reviews.allowed).await, true)?;
@@ -220,17 +221,26 @@ impl Floods<'_> {
                 let _ = stream.write_all(request).await.and(stream.flush().await);
                 Ok::<_, String>(stream)
             };
-            let opened = stream::iter(0..*count).map(hold).buffered(64);
-            held.extend(opened.try_collect::<Vec<_>>().await?);
+            // Large bodies that arrive together could all be refused.
+            let at_once = if request.len() > 64 * KIB { 1 } else { 64 };
+            let opened = stream::iter(0..*count).map(hold).buffered(at_once);
+            held.push(opened.try_collect::<Vec<_>>().await?);
         }
         self.reset_streams(50, 5000).await?;
-        let ends = held.iter_mut().map(|it| timeout(HOLD, it.read_u8()));
-        let kept = join_all(ends).await.iter().filter(|it| it.is_err()).count();
-        let seen = format!("{kept} of {} were held", held.len());
-        if kept > CONNECTION_LIMIT / 2 {
+        let count_kept = async |streams: &mut Vec<Stream>| {
+            let ends = streams.iter_mut().map(|it| timeout(HOLD, it.read_u8()));
+            join_all(ends).await.iter().filter(|it| it.is_err()).count()
+        };
+        let kept = join_all(held.iter_mut().map(count_kept)).await;
+        let outcomes = || loads.iter().zip(&kept);
+        let seen: Vec<_> = outcomes()
+            .map(|((name, ..), kept)| format!("{kept} {name}"))
+            .collect();
+        let seen = format!("{} were held", seen.join(", "));
+        if outcomes().all(|((_, _, least, _), kept)| kept >= least) {
             Ok(seen)
         } else {
-            Err(format!("the load was too light: {seen}"))
+            Err(format!("the load was too light: only {seen}"))
         }
     }
 
