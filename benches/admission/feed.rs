@@ -80,10 +80,7 @@ impl Feed {
     /// How to start the fixture's server with this feed as its API server.
     pub fn launch(&self, fixture: &Fixture) -> Launch {
         let url = format!("-kubernetes.api-url={}", self.url);
-        fixture
-            .launch()
-            .without("-kubernetes.config-file")
-            .flag(&url)
+        fixture.launch().flag(&url)
     }
 
     pub fn objects(&self) -> &Objects {

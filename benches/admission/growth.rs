@@ -91,10 +91,13 @@ pub fn run(bench: &Bench) {
         for (size, server, feed) in &servers {
             let set = serde_json::from_str(&feed.objects().set(1)).expect("a set");
             let (update, scale) = (Review::scale_up(&set), Review::refused_scale(&set));
-            let _changes = keep_busy(feed);
+            let changes = keep_busy(feed);
             server.wait_for_verdict(&eviction);
             let refusal = server.load(&eviction, 1);
             table.add("Latency of a refused eviction, µs", size, refusal.latency);
+            // The CPU that the changes take would be counted as the reviews'.
+            drop(changes);
+            let refusal = server.load(&eviction, 1);
             table.add("CPU per refused eviction, µs", size, refusal.cpu);
             table.add(
                 "CPU per refused `/scale`, µs",
