@@ -1,5 +1,7 @@
 //! Looks into the ledgers that stepdown has stored, for the few tests that are about them.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use flate2::read::GzDecoder;
 use serde_json::Value;
 
 use super::{Fixture, items, text};
@@ -9,7 +11,13 @@ const API: &str = "coordination.k8s.io/v1";
 /// The ledger in a Lease, or null if it cannot be parsed.
 pub fn ledger_in(lease: &Value) -> Value {
     let stored = text(lease, "/metadata/annotations/stepdown.dev~1ledger");
-    serde_json::from_str(stored).unwrap_or_default()
+    let ledger: Value = serde_json::from_str(stored).unwrap_or_default();
+    // A large one is compressed.
+    let Some(packed) = ledger["gzip"].as_str() else {
+        return ledger;
+    };
+    let packed = BASE64_STANDARD.decode(packed).unwrap_or_default();
+    serde_json::from_reader(GzDecoder::new(&packed[..])).unwrap_or_default()
 }
 
 fn record_in(lease: &Value, set: &str) -> Value {
