@@ -164,14 +164,11 @@ async fn answer(
         )
     } else if let Some(limit) = number("limit") {
         let from = number("continue").unwrap_or(0);
-        let page = match selected.and_then(|name| leases.get(name)) {
-            Some(lease) => {
-                json!({"metadata": {"resourceVersion": "1"}, "items": [lease]}).to_string()
-            }
-            None => {
-                let is_selective = query.contains_key("labelSelector");
-                shared.objects.page(last, is_selective, from..from + limit)
-            }
+        let page = if let Some(lease) = selected.and_then(|name| leases.get(name)) {
+            json!({"metadata": {"resourceVersion": "1"}, "items": [lease]}).to_string()
+        } else {
+            let is_selective = query.contains_key("labelSelector");
+            shared.objects.page(last, is_selective, from..from + limit)
         };
         (format!("list {last}"), page.into_response())
     } else if path.contains("/leases") && method != Method::GET {
