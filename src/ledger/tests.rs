@@ -38,6 +38,12 @@ impl Store for Slow {
         ledger: &Ledger,
     ) -> Result<Revision, client::Error> {
         sleep(WRITE).await;
+        if base.is_none() && self.0.load().await?.is_some() {
+            return Err(client::Error::Status {
+                code: 409,
+                message: "it exists already".into(),
+            });
+        }
         self.0.save(base, ledger).await
     }
 
@@ -144,7 +150,8 @@ async fn the_root_is_migrated_before_a_groups_ledger_is_written() {
     .await
     .unwrap();
     let look_between_the_writes = async {
-        sleep(WRITE * 3 / 2).await;
+        // The first write tries to create the root and conflicts, and the second migrates it.
+        sleep(WRITE * 5 / 2).await;
         (stored(&root).await.unwrap().version, stored(&group).await)
     };
     assert_eq!(
