@@ -120,7 +120,7 @@ fn evict(
     );
     for (zone, denial) in verdicts().filter_map(|(zone, denial)| Some((zone, denial.as_ref()?))) {
         assert!(
-            !allowed.contains(zone) && denial.contains("is spent"),
+            !allowed.contains(zone) && denial.contains("only one zone"),
             "{denial}"
         );
     }

@@ -90,7 +90,7 @@ impl Controller for Rollouts {
             }
             Ok(()) => hold
                 .filter(|(_, hold)| !hold.is_intended())
-                .map(|(set, hold)| (set, hold.label(), hold.to_string())),
+                .map(|(set, hold)| (set, hold.label(), hold.describe_stall())),
         };
         let obstacle = obstacle.filter(|_| is_rolling);
         state.waiting_since = obstacle

@@ -7,6 +7,7 @@
 pub mod adoption;
 mod batch;
 pub mod driver;
+mod event_text;
 pub mod eviction;
 mod relocation;
 pub mod report;

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{RecordId, Services};
+use super::{RecordId, Services, event_text};
 use crate::{
     cluster::{
         cache::Cache,
@@ -14,7 +14,7 @@ use crate::{
         ordinals::Ordinal,
         workload::{Key, Workload},
     },
-    policy::{driver::exits, refusal::Refusal},
+    policy::refusal::Refusal,
     telemetry::metrics::Metrics,
 };
 
@@ -106,109 +106,10 @@ impl Reporter for Announcer {
             uid: subject.uid.clone(),
             warning,
             reason,
-            message: self.message(namespace, key, event),
+            message: event_text::describe(namespace, key, event, |ordinal| {
+                self.cache.describe_pod(namespace, key, ordinal)
+            }),
         });
-    }
-}
-
-impl Announcer {
-    fn message(&self, namespace: &str, key: &Key, event: &DisruptionEvent) -> String {
-        let names = |ordinals: &[Ordinal]| {
-            first_few(
-                ordinals
-                    .iter()
-                    .map(|ordinal| self.cache.describe_pod(namespace, key, *ordinal)),
-            )
-        };
-        let name = |ordinal: &Ordinal| self.cache.describe_pod(namespace, key, *ordinal);
-        match event {
-            DisruptionEvent::Prepared(pods) => format!("Prepared for shutdown: {}", names(pods)),
-            DisruptionEvent::StepDone(step, pods) => {
-                format!("The step {step} is done for {}", names(pods))
-            }
-            DisruptionEvent::StepSkipped(ordinal, step) => {
-                format!("The step {step} is skipped for {}, as asked", name(ordinal))
-            }
-            DisruptionEvent::StepLeftOut(ordinal, step) => format!(
-                "The step {step} is skipped for {}, which left before it had saved what that step \
-                 needs",
-                name(ordinal)
-            ),
-            DisruptionEvent::LeaderGoesLast(ordinal) => {
-                format!("{} leads, so it is rolled last", name(ordinal))
-            }
-            DisruptionEvent::LeaderUnknown(ordinal, why) => format!(
-                "It is unknown whether {} leads, so it is rolled in its turn: {why}",
-                name(ordinal)
-            ),
-            DisruptionEvent::RestartWaiting(ordinal, why) => {
-                format!("{} is not restarted yet because of {why}", name(ordinal))
-            }
-            DisruptionEvent::RestartGivenUp(ordinal, why) => {
-                format!("The restart of {} is given up: {why}", name(ordinal))
-            }
-            DisruptionEvent::HandOverUndone(ordinal) => format!(
-                "{} stays after all, and its hand-over has been undone",
-                name(ordinal)
-            ),
-            DisruptionEvent::Removing(ordinal) => format!(
-                "Past the point of no return: {} is being removed from its cluster, and goes even if \
-                 the scale-down is cancelled",
-                name(ordinal)
-            ),
-            DisruptionEvent::StillGoing(pods, to) => format!(
-                "Past the point of no return already: {}. The set still goes to {to} replicas, and \
-                 its other pods stay",
-                names(pods)
-            ),
-            DisruptionEvent::Replacing(ordinal) => format!(
-                "Past the point of no return already: {}. The set has been scaled up and keeps its \
-                 count, so that pod is deleted, and its replacement must join as a new member",
-                name(ordinal)
-            ),
-            DisruptionEvent::StepStuck(text)
-            | DisruptionEvent::VolumeLeft(text)
-            | DisruptionEvent::ReturnedOnOldVolume(text)
-            | DisruptionEvent::Queued(text) => text.clone(),
-            DisruptionEvent::Skipped(pods) => {
-                format!("Going unprepared, by the override: {}", names(pods))
-            }
-            DisruptionEvent::Refused(why) => format!("Not allowed because {why}"),
-            DisruptionEvent::Abandoned(why) => format!("Given up because {why}"),
-            DisruptionEvent::Cancelled(why) => format!("The target has ended because {why}"),
-            DisruptionEvent::Deferred(to) => format!("Draining pods to reach {to} replicas"),
-            DisruptionEvent::Waiting(why) => format!("The count is not lowered yet because {why}"),
-            DisruptionEvent::Committed(pods) => format!("No longer wanted: {}", names(pods)),
-            DisruptionEvent::Stalled(pods) => format!(
-                "No longer wanted, but not being deleted: {}. The other zones wait for them. Look for \
-                 unready pods in the set, or go on with `kubectl delete pod -n {namespace} {}`",
-                names(pods),
-                pods.last()
-                    .map(|highest| key.pod(*highest))
-                    .unwrap_or_default(),
-            ),
-            DisruptionEvent::StuckTerminating(pods) => format!(
-                "Still terminating after the end of their grace period: {}. The other zones wait for \
-                 them. Look at their finalizers and their nodes. If a node is lost for good, go on \
-                 with `kubectl delete pod -n {namespace} {} --force`",
-                names(pods),
-                pods.last()
-                    .map(|highest| key.pod(*highest))
-                    .unwrap_or_default(),
-            ),
-            DisruptionEvent::UncleanExits(pods) => {
-                exits::describe(namespace, key, pods).unwrap_or_default()
-            }
-            DisruptionEvent::ExitUnknown(pods) => format!(
-                "Gone, and it is unknown whether they exited cleanly: {}",
-                names(pods)
-            ),
-            DisruptionEvent::Undone(pods) => format!("No longer prepared: {}", names(pods)),
-            DisruptionEvent::CannotUndo(ordinal, why) => format!(
-                "{} may still be prepared for shutdown, and must be reset by hand: {why}",
-                name(ordinal)
-            ),
-        }
     }
 }
 

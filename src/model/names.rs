@@ -37,6 +37,12 @@ impl std::fmt::Display for InZone {
     }
 }
 
+/// Words a count of things whose plural ends in s: `1 pod`, `2 pods`.
+pub fn counted(count: u32, noun: &str) -> String {
+    let ending = if count == 1 { "" } else { "s" };
+    format!("{count} {noun}{ending}")
+}
+
 /// Joins names for a message, and cuts a long list short: `a, b, c, d, e and 7 more`.
 pub fn first_few<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> String {
     first_few_of(names, SPELT_OUT, ", ")
@@ -64,6 +70,14 @@ pub fn first_few_of<T: AsRef<str>>(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_one_is_singular() {
+        assert_eq!(
+            [0, 1, 2].map(|count| counted(count, "pod")),
+            ["0 pods", "1 pod", "2 pods"]
+        );
+    }
 
     #[test]
     fn a_long_list_is_cut_and_counted() {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::{
     departure::Departure,
     gate::{self, Tracked, View},
+    leaders,
     opt_in::{self, PrepareConfig, Rules},
     refusal::Refusal,
     scaling::{self, Move},
@@ -16,6 +17,7 @@ use crate::model::{
     duration::{Go, seconds_left},
     following::{self, Source},
     ledger::{Cause, Phase, Requester, SetRecord},
+    names::counted,
     plan::Catalog,
     target::{OptIn, TARGET, Target},
     text::excerpt,
@@ -179,21 +181,22 @@ pub fn describe_source(view: View<'_>, set: &Workload, source: &Source) -> Resul
             "it follows {source}, and shrinks in its turn when that is lowered{when}"
         ));
     };
-    let followed = scaling::followed(view.index, set, name)?;
-    let count = followed.shape.replicas;
+    let followed = leaders::followed(view.index, set, name)?;
+    let replicas = counted(followed.shape.replicas, "replica");
     let (next, _) = scaling::follow(view, set, followed, &Tracked::new())?;
     Ok(match next {
         Move::Wait(left) => format!(
-            "it follows {source}, and goes to that set's {count} replicas in {} at the earliest{when}",
+            "it follows {source}, and goes to that set's {replicas} in {} at the earliest{when}",
             Go(Duration::from_secs(seconds_left(left)))
         ),
         Move::Shrink(count) | Move::Set(count) => {
-            format!("it follows {source}, and goes to {count} replicas in its turn{when}")
+            let replicas = counted(count, "replica");
+            format!("it follows {source}, and goes to {replicas} in its turn{when}")
         }
         Move::Stay | Move::AwaitStamp => {
             let wait = set.settings.min_time()?.unwrap_or_default();
             format!(
-                "it follows {source}, which has {count} replicas, and shrinks {} after that set \
+                "it follows {source}, which has {replicas}, and shrinks {} after that set \
                  does{when}",
                 Go(wait)
             )

@@ -15,6 +15,7 @@ pub mod driver;
 pub mod gate;
 pub mod hold;
 pub mod housekeeping;
+pub mod leaders;
 pub mod members;
 pub mod opt_in;
 pub mod plan_change;

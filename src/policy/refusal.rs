@@ -60,7 +60,7 @@ pub enum Refusal {
     )]
     TooFewReplicas { plan: String, least: u32 },
     #[error(
-        "the set would adopt {pods} and then delete them unprepared. Give it enough replicas for \
+        "the set would adopt and then delete {pods}, unprepared. Give it enough replicas for \
          all of its pods, and then scale it down."
     )]
     WouldDropOrphans { pods: String },
@@ -149,7 +149,7 @@ pub enum Refusal {
     )]
     ClaimsHidden,
     #[error(
-        "the pods do not show whether Kruise honours ordinals.start, which hangs on its \
+        "the pods do not show whether Kruise honours ordinals.start, which depends on its \
          StatefulSetStartOrdinal feature gate. Retry when they have settled, or annotate the set \
          with {KRUISE_START}=honored or ignored."
     )]
@@ -183,14 +183,23 @@ pub enum Refusal {
     // An eviction, or a rollout's deletion.
     #[error(transparent)]
     Budget(#[from] BudgetProblem),
-    #[error("the budget {budget} is spent: {down} in {place}. Retry when they have recovered.")]
+    #[error("the budget {budget} is spent: {down} in {place}. {}", down.when_to_retry())]
     BudgetSpent {
         budget: String,
         down: Down,
         place: String,
         clears_in: Option<Duration>,
     },
-    #[error("{place} has {down}, and {rule}. Retry when they have recovered.")]
+    #[error(
+        "the budget {budget} lets only one zone have pods down: {down} in {place}. {}",
+        down.when_to_retry()
+    )]
+    OtherZoneDown {
+        budget: String,
+        down: Down,
+        place: String,
+    },
+    #[error("{place} has {down}, and {rule}. {}", down.when_to_retry())]
     TooManyDown {
         down: Down,
         place: String,
@@ -317,6 +326,14 @@ impl Down {
         [self.not_ready, self.settling, self.reserved(), self.unknown]
             .into_iter()
             .fold(0, u32::saturating_add)
+    }
+
+    fn when_to_retry(&self) -> &'static str {
+        if self.total() == 1 {
+            "Retry when that pod has recovered."
+        } else {
+            "Retry when those pods have recovered."
+        }
     }
 
     fn reserved(&self) -> u32 {
@@ -483,6 +500,7 @@ impl Refusal {
             Self::Budget(BudgetProblem::TooFewSets(_)) => "min-sts-not-found",
             Self::Budget(BudgetProblem::NoPartition(_)) => "partition-not-identified",
             Self::BudgetSpent { .. }
+            | Self::OtherZoneDown { .. }
             | Self::OnlyCopy { .. }
             | Self::Departing
             | Self::Orphaned

@@ -1,6 +1,6 @@
 //! Where a set that follows another set should go, and when.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use super::{
     gate::{self, Tracked, View},
@@ -8,8 +8,7 @@ use super::{
     refusal::Refusal,
 };
 use crate::model::{
-    following::{self, LEADER, ONLY_WHEN_READY, Source},
-    index::Index,
+    following::{self, ONLY_WHEN_READY},
     ledger::Noticed,
     settings::{Invalid, LAST_DOWNSCALE, MIN_TIME},
     workload::Workload,
@@ -50,30 +49,6 @@ pub fn turn(refusal: &Refusal) -> Option<Turn> {
         _ => return None,
     };
     Some(Turn { at_most })
-}
-
-/// The set of this name that `set` follows. Sets that follow each other in a circle follow nobody.
-pub fn followed<'a>(
-    index: &'a Index,
-    set: &Workload,
-    name: &str,
-) -> Result<&'a Arc<Workload>, Invalid> {
-    let members = || index.group(set.settings.group().unwrap_or_default());
-    let named = |name: &str| members().find(|member| member.key.name == name);
-    let followed = named(name)
-        .ok_or_else(|| Invalid::value(LEADER, name, "the rollout group has no set of that name"))?;
-    if followed.why_undecodable.is_some() {
-        return Err(Invalid::value(LEADER, name, "that set cannot be decoded"));
-    }
-    let next_up = |member: &&'a Arc<Workload>| match following::source(member) {
-        Ok(Some(Source::Set(name))) => named(&name),
-        _ => None,
-    };
-    let mut chain = std::iter::successors(Some(followed), next_up).take(members().count());
-    if chain.any(|member| member.key == set.key) {
-        return Err(Invalid::value(LEADER, name, "the leaders form a cycle"));
-    }
-    Ok(followed)
 }
 
 /// The count at which a follower will come to rest, as far as the set that it follows shows.

@@ -239,14 +239,14 @@ fn an_eviction_is_planned_without_spending_the_budget() {
     assert_eq!(fixture.evict("db-b-0").code, 201);
     person
         .run("plan evict pod/db-a-0")
-        .is(1, "the budget db is spent");
+        .is(1, "the budget db lets only one zone have pods down");
     fixture
         .evict("db-a-0")
-        .refused(429, "the budget db is spent");
+        .refused(429, "the budget db lets only one zone have pods down");
     person.run("status db").is(0, "db allows no eviction now");
     person
         .run("plan evict db-a-7")
-        .fails("no such object: pod/db-a-7");
+        .fails("has a pod named db-a-7");
     person.assert_only_read();
 }
 

@@ -1,12 +1,15 @@
-//! Parses manifests into objects, for [`super::files`]. It accepts what tools and editors write:
-//! YAML or JSON, lists, several documents in a file, and UTF-16. The input's size is bounded.
+//! Collects the Kubernetes objects in manifests, for [`super::files`]. [`super::syntax`] parses each
+//! document, and this module picks out the objects, also from lists. The input's size is bounded.
 
 use std::collections::BTreeSet;
 
 use serde_json::Value;
-use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy};
 
-use super::inventory::{Inventory, Object, WITHOUT_NAMESPACE};
+use super::{
+    allowance::{Allowance, Exceeded},
+    inventory::{Inventory, Object, WITHOUT_NAMESPACE},
+    syntax,
+};
 use crate::{
     commands::json::{items, text},
     model::{Timestamp, scope::Scope},
@@ -14,19 +17,24 @@ use crate::{
 
 /// The limit on the size of all input together.
 pub const MOST_BYTES: usize = 16 << 20;
-/// The limit on the values that the YAML aliases of one document may repeat.
-const MOST_REPEATS: usize = 100_000;
-/// The limit on all input together once aliases are expanded. Each value counts as the length of
-/// its text plus `VALUE_BYTES`.
-const MOST_EXPANDED: usize = 64 << 20;
-const VALUE_BYTES: usize = 16;
+
+/// Why a value that was parsed cannot be used.
+#[derive(Debug, thiserror::Error)]
+enum Unusable {
+    #[error("it lacks apiVersion or kind")]
+    Untyped,
+    #[error("it is not a Kubernetes object")]
+    NotAnObject,
+    #[error(transparent)]
+    TooLarge(#[from] Exceeded),
+}
 
 /// The objects parsed so far, and how much of each limit they have used.
 #[derive(Default)]
 pub struct Documents {
     objects: Vec<Object>,
     bytes: usize,
-    expanded: usize,
+    allowance: Allowance,
 }
 
 impl Documents {
@@ -39,61 +47,77 @@ impl Documents {
                 MOST_BYTES >> 20
             ));
         }
-        let text =
-            decode(bytes).ok_or_else(|| format!("{file}: it is neither UTF-8 nor UTF-16 text"))?;
+        // This reads UTF-16 if a byte order mark says so. It replaces bytes that are invalid, which
+        // does no harm, since nothing that is checked lies outside ASCII.
+        let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+        // The YAML parser would take this character for the end, and pass over what follows.
+        if text.contains('\0') {
+            return Err(format!(
+                "{file}: it holds a NUL character, which YAML and JSON forbid, so save it as UTF-8 text"
+            ));
+        }
         let text = text.replace("\r\n", "\n").replace('\r', "\n");
-        for (index, (lines_before, document)) in split(&text).into_iter().enumerate() {
+        for (index, document) in syntax::split(&text).enumerate() {
             let source = format!("{file}, document {}", index + 1);
-            // After an error, the document is parsed again behind blank lines, so that the line
-            // number in the error is the one in the file.
-            let values =
-                parse(&document).or_else(|_| parse(&("\n".repeat(lines_before) + &document)));
-            for value in values.map_err(|why| format!("{source}: {why}"))? {
-                self.expanded += size(&value);
-                if self.expanded > MOST_EXPANDED {
-                    return Err(format!(
-                        "{source}: the input expands to more than {} MiB",
-                        MOST_EXPANDED >> 20
-                    ));
-                }
-                self.keep(value, &source)
-                    .map_err(|why| format!("{source}: {why}"))?;
-            }
+            let in_document = |why| format!("{source}: {why}");
+            let value = document.parse(&mut self.allowance).map_err(in_document)?;
+            self.keep(value, &source)
+                .map_err(|why| in_document(why.to_string()))?;
         }
         Ok(())
     }
 
     /// Keeps a value if it is a Kubernetes object, or the objects in it if it is a list.
-    fn keep(&mut self, mut json: Value, source: &str) -> Result<(), &'static str> {
+    fn keep(&mut self, mut json: Value, source: &str) -> Result<(), Unusable> {
         let is_list = text(&json, "/kind").ends_with("List") && json.get("items").is_some();
         match (json["apiVersion"].is_string(), json["kind"].is_string()) {
             _ if json.is_null() => {}
             _ if is_list => {
-                let version = json["apiVersion"].clone();
-                let kind = text(&json, "/kind").trim_end_matches("List").to_owned();
-                // The items of a typed list, such as a StatefulSetList, need not say what they are.
-                let list_items = json["items"].as_array_mut().into_iter().flatten();
-                for item in list_items.filter_map(Value::as_object_mut) {
-                    if !kind.is_empty() {
-                        item.entry("apiVersion").or_insert_with(|| version.clone());
-                        item.entry("kind").or_insert_with(|| kind.as_str().into());
-                    }
-                }
-                self.keep(json["items"].take(), source)?;
+                let mut list_items = json["items"].take();
+                self.give_type_to(&mut list_items, &json)?;
+                self.keep(list_items, source)?;
             }
-            (true, true) => self.objects.push(Object {
-                json,
-                source: source.to_owned(),
-            }),
+            (true, true) => {
+                self.allowance.spend(2 * size_of::<Object>())?;
+                self.allowance.spend_on_string(source)?;
+                self.objects.push(Object {
+                    json,
+                    source: source.to_owned(),
+                });
+            }
             _ => match json {
                 Value::Array(list) => list
                     .into_iter()
                     .try_for_each(|item| self.keep(item, source))?,
                 // A map without metadata is not meant as an object. It may be a chart's values.
                 Value::Object(map) if !map.contains_key("metadata") => {}
-                Value::Object(_) => return Err("it lacks apiVersion or kind"),
-                _ => return Err("it is not a Kubernetes object"),
+                Value::Object(_) => return Err(Unusable::Untyped),
+                _ => return Err(Unusable::NotAnObject),
             },
+        }
+        Ok(())
+    }
+
+    /// The items of a typed list, such as a `StatefulSetList`, need not say what they are. This
+    /// gives them the list's version and kind.
+    fn give_type_to(&mut self, list_items: &mut Value, list: &Value) -> Result<(), Exceeded> {
+        let kind = text(list, "/kind").trim_end_matches("List");
+        if kind.is_empty() {
+            return Ok(());
+        }
+        let fields = [
+            ("apiVersion", list["apiVersion"].as_str()),
+            ("kind", Some(kind)),
+        ];
+        let list_items = list_items.as_array_mut().into_iter().flatten();
+        for item in list_items.filter_map(Value::as_object_mut) {
+            for (key, value) in fields {
+                if let Some(value) = value.filter(|_| !item.contains_key(key)) {
+                    self.allowance.spend_on_entry(item.len(), key)?;
+                    self.allowance.spend_on_string(value)?;
+                    item.insert(key.into(), value.into());
+                }
+            }
         }
         Ok(())
     }
@@ -125,6 +149,9 @@ impl Documents {
                     .get("namespace")
                     .is_none_or(|name| name.is_null() || name == "")
                 {
+                    self.allowance
+                        .spend_on_string(&default)
+                        .map_err(|error| error.to_string())?;
                     metadata.insert("namespace".into(), default.as_str().into());
                 }
             }
@@ -136,106 +163,12 @@ impl Documents {
     }
 }
 
-/// Decodes UTF-8 or UTF-16 text, and returns `None` for binary data.
-fn decode(bytes: &[u8]) -> Option<String> {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let (pairs, []) = bytes.as_chunks::<2>() else {
-            return None;
-        };
-        char::decode_utf16(pairs.iter().copied().map(unit))
-            .collect::<Result<String, _>>()
-            .ok()
-    };
-    // UTF-16 shows by its byte order mark, or by the zero byte of an ASCII first character.
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=255, 0, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=255, ..] => utf16(u16::from_be_bytes),
-        // Nothing that is checked lies outside ASCII, so a comment in a legacy encoding does no
-        // harm.
-        _ => Some(String::from_utf8_lossy(bytes).into_owned()),
-    };
-    text.filter(|text| !text.contains('\0'))
-}
-
-/// Splits a file into its non-empty documents, each with the number of lines before it.
-///
-/// YAML lets nothing but a document marker start a line with `---` and a space. Splitting before
-/// parsing lets each document be bounded and numbered by itself.
-fn split(text: &str) -> Vec<(usize, String)> {
-    let mut documents = Vec::<(usize, String)>::new();
-    let mut is_open = false;
-    // Files that were joined keep their byte order marks.
-    for (number, line) in text
-        .split_inclusive('\n')
-        .map(|line| line.trim_start_matches('\u{feff}'))
-        .enumerate()
-    {
-        let after_marker = line
-            .strip_prefix("---")
-            .filter(|rest| rest.chars().next().is_none_or(char::is_whitespace));
-        if after_marker.is_some() {
-            is_open = false;
-        }
-        let content = after_marker.unwrap_or(line).trim();
-        let is_filler = content.is_empty() || content == "..." || content.starts_with(['#', '%']);
-        if !is_open && !is_filler {
-            documents.push((number, String::new()));
-            is_open = true;
-        }
-        if is_open && let Some((_, document)) = documents.last_mut() {
-            document.push_str(line);
+#[cfg(test)]
+impl Documents {
+    pub fn with_allowance(allowance: Allowance) -> Self {
+        Self {
+            allowance,
+            ..Self::default()
         }
     }
-    documents
-}
-
-fn parse(document: &str) -> Result<Vec<Value>, String> {
-    // Several JSON values in a row, as jq prints them, are not YAML.
-    if document.trim_start().starts_with(['{', '['])
-        && let Ok(values) = serde_json::Deserializer::from_str(document)
-            .into_iter()
-            .collect()
-    {
-        return Ok(values);
-    }
-    // YAML takes a leading ! for a tag and drops it, which turns a condition into its opposite.
-    let is_negated = |field: &&str| document.contains(&format!("{field}: !"));
-    if document.contains("kind: DrainPlan")
-        && let Some(field) = ["if", "until", "failIf"].into_iter().find(is_negated)
-    {
-        return Err(format!(
-            "the {field} of a step starts with !, which YAML would drop, so put it in quotes"
-        ));
-    }
-    let mut options = serde_saphyr::Options::default();
-    // An error must not quote the lines around it, because they may be part of a Secret.
-    options.with_snippet = false;
-    options.duplicate_keys = DuplicateKeyPolicy::LastWins;
-    options.non_finite_float_policy = NonFiniteFloatPolicy::AsString;
-    options.alias_limits.max_total_replayed_events = MOST_REPEATS;
-    if let Some(budget) = &mut options.budget {
-        budget.max_nodes = 1_000_000;
-        budget.max_events = 2_000_000;
-        budget.max_depth = 100;
-        budget.enforce_alias_anchor_ratio = false;
-    }
-    serde_saphyr::from_multiple_with_options(document, options).map_err(|error| {
-        let hint = if document.contains("{{") {
-            "; if it is a template, render it first"
-        } else {
-            ""
-        };
-        format!("{}{hint}", error.without_snippet())
-    })
-}
-
-/// Estimates the memory that a value takes, to be counted against [`MOST_EXPANDED`].
-fn size(value: &Value) -> usize {
-    VALUE_BYTES
-        + match value {
-            Value::String(text) => text.len(),
-            Value::Array(list) => list.iter().map(size).sum(),
-            Value::Object(map) => map.iter().map(|(key, value)| key.len() + size(value)).sum(),
-            _ => 0,
-        }
 }

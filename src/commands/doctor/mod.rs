@@ -3,6 +3,7 @@
 //! A cluster ([`live`]) or manifests ([`files`]) fill an [`inventory`]. The pure functions in
 //! [`checks`] turn that into a [`report`], which is printed as text ([`render`]) or as data.
 
+mod allowance;
 mod checks;
 mod documents;
 mod drain_plans;
@@ -12,6 +13,7 @@ mod inventory;
 mod live;
 mod render;
 mod report;
+mod syntax;
 #[cfg(test)]
 mod tests;
 

@@ -22,7 +22,7 @@ pub async fn plan(observer: &Observer, namespace: &str, name: &str) -> Result<Re
     let object = format!("pod/{name}");
     let missing = || {
         Failure::new(format_args!(
-            "no such object: {object} of a StatefulSet in the namespace {namespace}"
+            "no StatefulSet in the namespace {namespace} has a pod named {name}"
         ))
     };
     let found = observer.services.cache.read(namespace, |index| {

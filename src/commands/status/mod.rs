@@ -36,6 +36,7 @@ use crate::{
         index::Index,
         ledger::LedgerName,
         scope::Scope,
+        settings::{GROUP, PREPARE},
         workload::{Key, Workload},
     },
     policy::gate::View,
@@ -87,6 +88,25 @@ impl Choice {
         } else {
             Ok(Self::Group(text.to_owned()))
         }
+    }
+}
+
+/// Words the error for a report that would be empty.
+fn nothing_found(choice: Option<&Choice>, scope: &Scope) -> String {
+    let place = scope.namespace().map_or("any namespace".into(), |name| {
+        format!("the namespace {name}")
+    });
+    match choice {
+        None if *scope == Scope::Cluster => format!(
+            "stepdown looks after no StatefulSet in {place}. A set opts in with the label {GROUP} \
+             or {PREPARE}"
+        ),
+        None => format!(
+            "stepdown looks after no StatefulSet in {place}. Choose another namespace with -n, or \
+             all of them with -A"
+        ),
+        Some(Choice::Group(name)) => format!("there is no rollout group named {name} in {place}"),
+        Some(Choice::Set(key)) => format!("no such object: {} in {place}", spell_set(key)),
     }
 }
 
@@ -167,17 +187,7 @@ impl Status {
             }
         }
         if report.groups.is_empty() {
-            let place = scope.namespace().map_or("any namespace".into(), |name| {
-                format!("the namespace {name}")
-            });
-            let what = match &self.group {
-                None => "a set that stepdown looks after".to_owned(),
-                Some(Choice::Group(name)) => format!("the rollout group {name}"),
-                Some(Choice::Set(key)) => spell_set(key),
-            };
-            return Err(Failure::new(format_args!(
-                "no such object: {what} in {place}"
-            )));
+            return Err(Failure::new(nothing_found(self.group.as_ref(), scope)));
         }
         Ok((report, is_current))
     }

@@ -13,7 +13,7 @@ use crate::{
         following::Source,
         index::{AbsentZone, Coverage, Index},
         ledger::{Basis, Disruption, Phase, SetRecord},
-        names::first_few,
+        names::{counted, first_few},
         ordinals::Ordinal,
         pod::Pod,
         settings::GROUP,
@@ -23,6 +23,7 @@ use crate::{
     policy::{
         budget_status,
         gate::{self, Tracked, View},
+        leaders,
         opt_in::Rules,
         queue,
         refusal::Refusal,
@@ -287,10 +288,14 @@ impl Survey<'_> {
             .filter(|_| self.rollouts)?;
         let pass = rollout::pass(index, &mut ledger.clone(), group, grace, now);
         let (set, hold) = pass.hold.filter(|_| pass.is_rolling)?;
+        // A set that has nothing to roll, and yet is waited for, does stand in the way.
+        let mut own_zones = zones.iter().filter(|zone| zone.set.key == set.key);
+        let is_rolling = own_zones.any(ZoneCount::is_rolling);
         let (reason, left) = match hold {
             Hold::Soaking { after, left } => {
                 (format!("rolls when {after} has stayed up"), Some(left))
             }
+            hold if hold.is_routine() && is_rolling => (format!("is being rolled: {hold}"), None),
             hold => (format!("holds the rollout: {hold}"), None),
         };
         Some(wait(&set, WaitKind::Rollout, reason, left))
@@ -345,13 +350,14 @@ impl Survey<'_> {
         let Some(Source::Set(name)) = self.rules.source(set).ok()? else {
             return None;
         };
-        let next = scaling::followed(self.view.index, set, &name)
+        let next = leaders::followed(self.view.index, set, &name)
             .and_then(|followed| scaling::follow(self.view, set, followed, self.tracked));
         let (reason, left) = match next.map(|(next, _)| next) {
             Ok(Move::Stay) => return None,
-            Ok(Move::Set(count) | Move::Shrink(count)) => {
-                (format!("is due to go to {count} replicas"), None)
-            }
+            Ok(Move::Set(count) | Move::Shrink(count)) => (
+                format!("is due to go to {}", counted(count, "replica")),
+                None,
+            ),
             Ok(Move::AwaitStamp) => (format!("will follow {name} down"), None),
             Ok(Move::Wait(left)) => (format!("will follow {name} down"), Some(left)),
             Err(invalid) => (format!("cannot follow {name}: {invalid}"), None),

@@ -12,6 +12,7 @@ use crate::{
     model::{following, settings::Invalid},
     policy::{
         gate::{Tracked, View},
+        leaders,
         scaling::{self, Move},
     },
 };
@@ -44,7 +45,7 @@ impl Growth {
 impl Pass<'_> {
     pub(super) async fn follow(&mut self, name: &str) -> Result<Again, Error> {
         let set = self.set.clone();
-        let followed = self.view(|view| scaling::followed(view.index, &set, name).cloned())?;
+        let followed = self.view(|view| leaders::followed(view.index, &set, name).cloned())?;
         let target = following::forced(&set).unwrap_or(followed.shape.replicas);
         let destination = scaling::destination(&set, &followed);
         self.heading = Some(destination);

@@ -9,6 +9,7 @@ use crate::{
     model::{
         following::Source,
         ledger::{Basis, Deferral, DisruptionEvent, LedgerName, Now, Requester, SetRecord},
+        names::counted,
         ordinals::Ordinals,
         settings::Invalid,
         target::{Annotations, OptIn, PENDING},
@@ -328,7 +329,7 @@ impl<'a> Pass<'a> {
                     to = replicas,
                     "set scaled"
                 );
-                let message = format!("Scaled from {from} to {replicas} replicas");
+                let message = format!("Scaled from {from} to {}", counted(replicas, "replica"));
                 self.scaling
                     .events
                     .record(Event::normal(set, "Scaled", message));

@@ -13,6 +13,7 @@ use crate::{
     model::{
         Timestamp, following,
         ledger::{Basis, DisruptionEvent, Requester, SetRecord},
+        names::counted,
         target::{self, TARGET, TARGET_STATE, Target},
     },
     policy::{
@@ -318,8 +319,8 @@ impl Pass<'_> {
         let rules = self.scaling.scale_downs.rules;
         let place = self.view(|view| queue::describe(view, rules, &self.set, &Tracked::new()));
         self.report(&DisruptionEvent::Queued(format!(
-            "The target of {} replicas{place} waits because {why}",
-            target.to
+            "The target of {}{place} waits because {why}",
+            counted(target.to, "replica")
         )));
     }
 }

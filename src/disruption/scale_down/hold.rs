@@ -3,7 +3,7 @@
 
 use super::ScaleDowns;
 use crate::{
-    model::{ledger::LedgerName, target::Target, workload::Workload},
+    model::{ledger::LedgerName, names::counted, target::Target, workload::Workload},
     policy::{
         departure::Departure,
         hold::{self, Hold},
@@ -46,8 +46,10 @@ impl ScaleDowns {
         };
         let opening = |state: &str| {
             format!(
-                "the scale-down of {} to {} replicas is {state}: it stays at {}",
-                old.key.name, new.shape.replicas, old.shape.replicas
+                "the scale-down of {} to {} is {state}: it stays at {}",
+                old.key.name,
+                counted(new.shape.replicas, "replica"),
+                old.shape.replicas
             )
         };
         self.services.view(&old.namespace, &ledger, |view| {

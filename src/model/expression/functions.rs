@@ -130,7 +130,7 @@ fn text<'a>(value: &'a (dyn Val + '_)) -> Result<&'a str, String> {
         Some(text) => Ok(text.inner()),
         None => Err(format!(
             "expected string, but got {}",
-            value.get_type().name()
+            super::type_name(value.get_type().name())
         )),
     }
 }
@@ -161,7 +161,10 @@ fn join<'b, 'v>(
 ) -> Result<CowVal<'b, 'v>, String> {
     let separator = separator.map_or(Ok(""), text)?;
     let Some(list) = list.downcast_ref::<CelList>() else {
-        return Err(format!("expected list, but got {}", list.get_type().name()));
+        return Err(format!(
+            "expected list, but got {}",
+            super::type_name(list.get_type().name())
+        ));
     };
     meter.charge_bytes(separator.len().saturating_mul(list.len()))?;
     let parts: Result<Vec<&str>, String> = list.iter().map(|part| text(part.as_ref())).collect();

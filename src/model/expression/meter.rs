@@ -119,7 +119,7 @@ impl Meter {
     ) -> Result<CowVal<'b, 'v>, String> {
         let range = sorted_keys(range.as_ref()).map_or(range, CowVal::owned);
         let Some(elements) = range.downcast_ref::<CelList>() else {
-            let found = range.get_type().name();
+            let found = super::type_name(range.get_type().name());
             return Err(format!("a loop needs a list or a map, but got {found}"));
         };
         let body_nodes = body_nodes

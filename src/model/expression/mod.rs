@@ -25,6 +25,8 @@ pub type Variables = serde_json::Map<String, serde_json::Value>;
 const LONGEST_ERROR: usize = 200;
 const LONGEST_QUOTE: usize = 40;
 
+const NULL_TYPE: &str = "null_type";
+
 static STANDARD_LIBRARY: LazyLock<Arc<Env>> = LazyLock::new(|| Arc::new(Env::stdlib()));
 
 /// Parses, checks the bounds, and that only these variables and known functions are used.
@@ -103,6 +105,10 @@ fn describe(error: &ExecutionError) -> String {
         ExecutionError::IndexOutOfBounds(_) => "the list has no such element".to_owned(),
         ExecutionError::NoSuchOverload(overload) => {
             match (overload.function(), overload.argument_types()) {
+                ("_._", [operand, _]) if operand == NULL_TYPE => {
+                    "a field is read from null, so test for that first, as in x != null && x.field"
+                        .to_owned()
+                }
                 ("_._", [operand, _]) => format!("a value of type {operand} has no fields"),
                 (function, types) => cannot_apply(function, types),
             }
@@ -111,7 +117,9 @@ fn describe(error: &ExecutionError) -> String {
             operator,
             &[left.type_of().to_string(), right.type_of().to_string()],
         ),
-        ExecutionError::UnexpectedType { got, want } => format!("expected {want}, but got {got}"),
+        ExecutionError::UnexpectedType { got, want } => {
+            format!("expected {want}, but got {}", type_name(got))
+        }
         // The meter's functions are not the author's, so their names would only confuse.
         ExecutionError::FunctionError { function, message } if function.starts_with('@') => {
             message.clone()
@@ -139,5 +147,11 @@ fn cannot_apply(function: &str, types: &[String]) -> String {
         // The crate spells operators as `_<_` and `@in`.
         other => &other.replace(['_', '@'], ""),
     };
+    let types: Vec<_> = types.iter().map(|name| type_name(name)).collect();
     format!("{function} cannot be applied to {}", types.join(" and "))
+}
+
+/// Names a type for the author of a plan, who knows the value `null` and not the name of its type.
+fn type_name(name: &str) -> &str {
+    if name == NULL_TYPE { "null" } else { name }
 }

@@ -91,7 +91,13 @@ fn an_error_says_what_is_wrong_without_the_value() {
     for (source, expected) in [
         ("v.absent", "there is no key \"absent\""),
         ("v['\\u001b[2Ja\\nb']", "there is no key \"a b\""),
-        ("v.none.left", "a value of type null_type has no fields"),
+        (
+            "v.none.left",
+            "a field is read from null, so test for that first, as in x != null && x.field",
+        ),
+        ("v.none < 1", "< cannot be applied to null and int"),
+        ("v.none ? 1 : 2", "expected bool, but got null"),
+        ("[v.none].join()", "join: expected string, but got null"),
         ("v.list[3]", "the list has no element 3"),
         ("v.list[0.5]", "a value of type double cannot be an index"),
         ("v.text + v.list", "+ cannot be applied to string and list"),
@@ -100,7 +106,7 @@ fn an_error_says_what_is_wrong_without_the_value() {
         ("v.n ? 1 : 2", "expected bool, but got int"),
         (
             "v.none.all(x, x)",
-            "a loop needs a list or a map, but got null_type",
+            "a loop needs a list or a map, but got null",
         ),
         ("v.list.join(',')", "join: expected string, but got int"),
         ("1 / 0", "division by zero"),

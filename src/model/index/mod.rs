@@ -102,13 +102,16 @@ pub struct Index {
 
 /// The keys of the sets that a pod of this name could belong to.
 pub fn possible_sets(pod_name: &str) -> impl Iterator<Item = Key> + '_ {
-    let kinds = [Kind::StatefulSet, Kind::AdvancedStatefulSet];
     let names = pod_name.rsplit_once('-').into_iter();
-    names.flat_map(move |(name, _)| {
-        kinds.map(|kind| Key {
-            kind,
-            name: name.to_owned(),
-        })
+    names.flat_map(|(name, _)| keys_named(name))
+}
+
+/// The keys that a set of this name could have.
+fn keys_named(name: &str) -> impl Iterator<Item = Key> + '_ {
+    let kinds = [Kind::StatefulSet, Kind::AdvancedStatefulSet];
+    kinds.into_iter().map(|kind| Key {
+        kind,
+        name: name.to_owned(),
     })
 }
 
@@ -185,6 +188,13 @@ impl Index {
             .into_iter()
             .flatten()
             .filter_map(|key| self.sets.get(key))
+    }
+
+    /// The group's set of this name.
+    pub fn member(&self, group: &str, name: &str) -> Option<&Arc<Workload>> {
+        let members = self.groups.get(group)?;
+        let key = keys_named(name).find(|key| members.contains(key))?;
+        self.sets.get(&key)
     }
 
     /// The other sets of this set's group.

@@ -123,6 +123,14 @@ impl<'a> Allowance<'a> {
         }
     }
 
+    fn other_zone_down(&self, down: Down, place: String) -> Refusal {
+        Refusal::OtherZoneDown {
+            budget: self.coverage.budget.name.clone(),
+            down,
+            place,
+        }
+    }
+
     /// No other zone may have a pod down, and the pod's own must have fewer than the limit.
     fn check_zones(&self, view: View<'_>, member: Member<'_>) -> Result<(), Refusal> {
         for other in view
@@ -132,19 +140,18 @@ impl<'a> Allowance<'a> {
         {
             let down = down_in(view, other, None);
             if down.total() > 0 {
-                return Err(self.spent(down, view.describe(&other.key), None));
+                return Err(self.other_zone_down(down, view.describe(&other.key)));
             }
         }
         let own_place = zones::place_of(view, member.set, member.ordinal);
         for load in loads(view, member.set, Some(member.ordinal)) {
-            let limit = if load.place == own_place {
-                self.limit(member.set, load.size)
-            } else {
-                1
-            };
-            if load.down.total() >= limit {
-                let place = load.place.describe(view, &member.set.key);
-                return Err(self.spent(load.down, place, None));
+            let place = || load.place.describe(view, &member.set.key);
+            let is_own = load.place == own_place;
+            if is_own && load.down.total() >= self.limit(member.set, load.size) {
+                return Err(self.spent(load.down.clone(), place(), None));
+            }
+            if !is_own && load.down.total() > 0 {
+                return Err(self.other_zone_down(load.down.clone(), place()));
             }
         }
         Ok(())

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::{
-    model::{duration::Go, settings::Invalid},
+    model::{duration::Go, names::counted, settings::Invalid},
     policy::{refusal::Refusal, restart::Wait},
 };
 
@@ -23,10 +23,7 @@ pub enum Hold {
     PausedUnavailable,
     #[error("several zones have unavailable pods: {0}")]
     SeveralUnavailable(String),
-    #[error(
-        "{missing} of its pods are missing, and {unready} are not available yet. See its Events, \
-         and its pods'"
-    )]
+    #[error("{}", describe_unavailable(*missing, *unready))]
     Unavailable { missing: u32, unready: u32 },
     #[error("{after} has rolled, and must stay up for {} more", Go(Duration::from_secs(left.as_secs())))]
     Soaking { after: String, left: Duration },
@@ -36,6 +33,18 @@ pub enum Hold {
     Plan(Wait),
     #[error("{pod} has yet to finish the step {step} of its drain plan")]
     Resuming { pod: String, step: String },
+}
+
+/// Every step of a healthy rollout passes through this wait, so the words raise no alarm.
+fn describe_unavailable(missing: u32, unready: u32) -> String {
+    let to_create = format!("{} to be created", counted(missing, "pod"));
+    let to_start = format!("{} to become available", counted(unready, "pod"));
+    match (missing, unready) {
+        (0, 0) => "none of its pods is due to be replaced yet".to_owned(),
+        (_, 0) => format!("it is waiting for {to_create}"),
+        (0, _) => format!("it is waiting for {to_start}"),
+        _ => format!("it is waiting for {to_create}, and for {to_start}"),
+    }
 }
 
 impl From<Refusal> for Hold {
@@ -79,6 +88,27 @@ impl Hold {
         matches!(self, Self::Paused | Self::Soaking { .. })
     }
 
+    /// Whether a rollout in which nothing is wrong meets this wait too.
+    pub fn is_routine(&self) -> bool {
+        matches!(
+            self,
+            Self::CatchingUp
+                | Self::Unavailable { .. }
+                | Self::Resuming { .. }
+                | Self::Plan(Wait::AtStep { .. })
+        )
+    }
+
+    /// Says why the rollout has stalled at this set, once the wait has lasted too long.
+    pub fn describe_stall(&self) -> String {
+        match self {
+            Self::Unavailable { .. } => {
+                format!("{self}. See the Events of the set and of its pods")
+            }
+            _ => self.to_string(),
+        }
+    }
+
     /// How long it lasts, if time alone ends it.
     pub fn ends_in(&self) -> Option<Duration> {
         match self {
@@ -86,5 +116,38 @@ impl Hold {
             Self::Refused(Refusal::BudgetSpent { clears_in, .. }) => *clears_in,
             _ => None,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wait_for_pods_names_only_the_counts_that_are_not_zero() {
+        for (missing, unready, expected) in [
+            (0, 1, "it is waiting for 1 pod to become available"),
+            (2, 0, "it is waiting for 2 pods to be created"),
+            (
+                1,
+                3,
+                "it is waiting for 1 pod to be created, and for 3 pods to become available",
+            ),
+            (0, 0, "none of its pods is due to be replaced yet"),
+        ] {
+            assert_eq!(Hold::Unavailable { missing, unready }.to_string(), expected);
+        }
+    }
+
+    #[test]
+    fn only_a_stall_sends_the_reader_to_the_events() {
+        assert_eq!(
+            Hold::Unavailable {
+                missing: 1,
+                unready: 0
+            }
+            .describe_stall(),
+            "it is waiting for 1 pod to be created. See the Events of the set and of its pods"
+        );
     }
 }

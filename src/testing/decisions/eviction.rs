@@ -77,6 +77,23 @@ fn one_zone_may_lose_up_to_its_budget_while_the_others_are_whole() {
 }
 
 #[test]
+fn a_budget_is_called_spent_only_in_the_zone_that_has_spent_it() {
+    let mut zones = Zones::new(Some(&json!({"maxUnavailable": 2})));
+    zones.change("a-0", |pod| pod.ready = false);
+    assert_eq!(
+        zones.refusal("b-0"),
+        "429 the budget zones lets only one zone have pods down: 1 pod not ready in a. Retry when \
+         that pod has recovered."
+    );
+    assert_eq!(zones.evict("b-0").unwrap_err().eviction_label(), "denied");
+    zones.change("a-1", |pod| pod.ready = false);
+    assert_eq!(
+        zones.refusal("a-2"),
+        "429 the budget zones is spent: 2 pods not ready in a. Retry when those pods have recovered."
+    );
+}
+
+#[test]
 fn a_pod_that_is_down_already_goes_whatever_else_is_down() {
     let mut zones = Zones::new(Some(&json!({})));
     for name in ["a-0", "a-1", "b-0"] {

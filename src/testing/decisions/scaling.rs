@@ -16,7 +16,8 @@ use crate::{
     policy::{
         delay,
         driver::meaning::told_since,
-        scaling::{Move, Turn, follow, followed, turn},
+        leaders::followed,
+        scaling::{Move, Turn, follow, turn},
     },
 };
 

@@ -6,8 +6,9 @@ use super::*;
 use crate::{
     model::pod::NAME_LABEL,
     policy::{
+        leaders,
         reservations::{self, Grant},
-        rollout, scaling,
+        rollout,
     },
 };
 
@@ -56,11 +57,11 @@ fn without_a_budget_it_holds_only_a_pod_that_is_owed_an_undo() {
 fn it_is_not_followed() {
     let mut zones = Zones::new(None);
     let follower = fixtures::set("c", 3);
-    assert!(scaling::followed(&zones.index, &follower, "b").is_ok());
+    assert!(leaders::followed(&zones.index, &follower, "b").is_ok());
 
     spoil(&mut zones, "b");
 
-    let invalid = scaling::followed(&zones.index, &follower, "b").unwrap_err();
+    let invalid = leaders::followed(&zones.index, &follower, "b").unwrap_err();
     assert!(
         invalid.to_string().contains("cannot be decoded"),
         "{invalid}"

@@ -254,6 +254,6 @@ fn assert_it_rolls_and_guards_evictions(fixture: &Fixture) {
     wait_until("an eviction", || fixture.evict("db-a-0").is_success());
     fixture
         .evict("db-b-0")
-        .refused(429, "the budget db is spent");
+        .refused(429, "the budget db lets only one zone have pods down");
     fixture.assert_one_zone_down_at_a_time(&sets);
 }

@@ -82,7 +82,7 @@ fn another_count_becomes_the_target_and_only_the_dropped_pods_are_undone() {
     fixture
         .scale("db", 1)
         .succeeds()
-        .warns("to 1 replicas is deferred");
+        .warns("to 1 replica is deferred");
     assert_draining(&fixture, &["db-1", "db-2", "db-3", "db-4"]);
 
     fixture

@@ -278,7 +278,7 @@ fn a_set_with_a_plan_cannot_be_created_again_in_a_shape_that_drops_its_pods() {
     let smaller = set.replicas(2);
     let create = || fixture.kubectl("create").file(smaller.json()).run();
 
-    let reason = "would adopt db-2 and then delete them unprepared";
+    let reason = "would adopt and then delete db-2, unprepared";
     create().fails_with(reason);
 
     // That webhook fails open. The one behind it knows the pods by their own annotation.

@@ -305,7 +305,7 @@ fn a_pod_with_neither_plan_nor_budget_passes_with_no_request_and_repeated_refusa
 
     // Events are written in order, so this one comes after any further ones.
     fixture.scale("db", 1).succeeds();
-    wait_for_event(&fixture, "db", "DownscaleDeferred", "1 replicas");
+    wait_for_event(&fixture, "db", "DownscaleDeferred", "1 replica");
     let refusals = events(&fixture, "db-0", "EvictionRefused");
     assert_eq!(refusals.len(), 1, "{refusals:?}");
     assert_eq!(refusals[0]["involvedObject"]["kind"], "Pod");

@@ -24,7 +24,7 @@ fn a_quota_stops_the_rollout_at_max_unavailable_and_pausing_that_zone_does_not_s
         &fixture,
         "db-a",
         "pods-missing",
-        "1 of its pods are missing",
+        "waiting for 1 pod to be created. See the Events",
     );
     pause(&fixture, "db-a", true);
     wait_for_stall(

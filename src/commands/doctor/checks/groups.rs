@@ -25,7 +25,7 @@ use crate::{
         settings::Invalid,
         update::Update,
     },
-    policy::scaling,
+    policy::leaders::Cycles,
 };
 
 pub fn check(facts: &Facts<'_>, report: &mut Report) {
@@ -42,12 +42,23 @@ pub fn check(facts: &Facts<'_>, report: &mut Report) {
             .or_default()
             .update_sets(model.key.kind, Update::Apply(model.clone()));
     }
+    // These are worked out once, since a file may hold thousands of followers.
+    let cycles: BTreeMap<_, _> = indexes
+        .iter()
+        .map(|(namespace, index)| (*namespace, Cycles::of(index)))
+        .collect();
+    let inventory = facts.inventory;
+    let autoscalers: Vec<_> = inventory
+        .all(AUTOSCALERS)
+        .chain(inventory.all(SCALED_OBJECTS))
+        .collect();
     for set in sets() {
         if let Ok(Some(source)) = following::source(&set.model)
             && let Some(index) = indexes.get(&*set.model.namespace)
+            && let Some(cycles) = cycles.get(&*set.model.namespace)
         {
-            check_followed(facts, index, set, &source, report);
-            check_autoscalers(facts, set, &source, report);
+            check_followed(facts, index, cycles, set, &source, report);
+            check_autoscalers(facts, &autoscalers, set, &source, report);
         }
     }
     check_budgets(facts, indexes, report);
@@ -57,6 +68,7 @@ pub fn check(facts: &Facts<'_>, report: &mut Report) {
 fn check_followed(
     facts: &Facts<'_>,
     index: &Index,
+    cycles: &Cycles<'_>,
     set: &Set<'_>,
     source: &Source,
     report: &mut Report,
@@ -74,7 +86,7 @@ fn check_followed(
             );
         }
         Source::Set(name) => {
-            if let Err(invalid) = scaling::followed(index, &set.model, name) {
+            if let Err(invalid) = cycles.check(&set.model, name) {
                 report_invalid(set, &invalid, report);
             }
         }
@@ -113,17 +125,20 @@ fn check_followed(
 }
 
 /// Reports each autoscaler that scales a set whose replica count already follows something else.
-fn check_autoscalers(facts: &Facts<'_>, set: &Set<'_>, source: &Source, report: &mut Report) {
+fn check_autoscalers(
+    facts: &Facts<'_>,
+    autoscalers: &[&Object],
+    set: &Set<'_>,
+    source: &Source,
+    report: &mut Report,
+) {
     let inventory = facts.inventory;
     inventory.has(&[AUTOSCALERS], "autoscalers", report);
     let followed = match source {
         Source::Set(name) => format!("StatefulSet/{name}"),
         Source::Mirror(mirror) => format!("{}/{}", mirror.kind, mirror.name),
     };
-    for autoscaler in inventory
-        .all(AUTOSCALERS)
-        .chain(inventory.all(SCALED_OBJECTS))
-    {
+    for autoscaler in autoscalers {
         let target = &autoscaler.json["spec"]["scaleTargetRef"];
         let key = &set.model.key;
         let group = target["apiVersion"].as_str().map_or("apps", group_of);

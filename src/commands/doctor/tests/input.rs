@@ -1,16 +1,20 @@
 //! Tests of how manifests are read, in every form that tools write, and of how the report is
 //! printed.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::commands::{
-    doctor::{
-        checks,
-        documents::{Documents, MOST_BYTES},
-        render,
-        report::Report,
+use crate::{
+    commands::{
+        doctor::{
+            allowance::Allowance,
+            checks,
+            documents::{Documents, MOST_BYTES},
+            render,
+            report::Report,
+        },
+        output::{Format, Palette, encode},
     },
-    output::{Format, Palette, encode},
+    model::following::LEADER,
 };
 
 const FAULTY: &str = include_str!("../../../../tests/fixtures/doctor/faulty.yaml");
@@ -65,11 +69,14 @@ fn a_negation_that_yaml_would_drop_from_a_drain_plan_is_refused() {
 fn every_way_of_writing_the_same_objects_gives_the_same_findings() {
     let objects: Vec<Value> = serde_saphyr::from_multiple(FAULTY).unwrap();
     let windows = format!("\u{feff}{}", FAULTY.replace('\n', "\r\n"));
-    let list = serde_json::json!({"apiVersion": "v1", "kind": "List", "items": objects});
-    let variants: [Vec<u8>; 8] = [
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": objects});
+    let variants: [Vec<u8>; 11] = [
         windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         windows.encode_utf16().flat_map(u16::to_be_bytes).collect(),
         windows.into(),
+        [b"# caf\xe9, in Latin-1\n", FAULTY.as_bytes()].concat(),
+        format!("a: joined file\n\u{feff}---\n{FAULTY}").into(),
+        format!("80: a number as a key\n... # the end\n{FAULTY}").into(),
         format!(
             "%YAML 1.2\n---\n# Source: empty.yaml\n---\n\n--- # first\n{FAULTY}...\n---\nnull\n"
         )
@@ -135,15 +142,82 @@ fn input_past_a_limit_is_refused() {
         error.contains("document 1") && error.contains("alias"),
         "{error}"
     );
-    let wide = format!(
-        "---\na: &a {}\nb: [{}]\n",
-        "x".repeat(1 << 16),
-        "*a,".repeat(400)
-    );
-    assert!(
-        check(wide.repeat(3))
-            .unwrap_err()
-            .contains("expands to more than 64 MiB")
-    );
     assert!(check("[".repeat(100_000)).is_err());
+}
+
+#[test]
+fn the_limit_is_on_the_memory_that_input_takes_whatever_its_shape() {
+    let add = |input: &str| {
+        Documents::with_allowance(Allowance::with_only(1 << 20)).add("big.json", input.as_bytes())
+    };
+    // Each of these repeats its middle. Even 20,000 times, that is far less than 1 MiB of text.
+    let long = "v".repeat(1000);
+    let typed_list = format!(r#"{{"apiVersion": "{long}", "kind": "PodList", "items": ["#);
+    let alias = format!("a: &a {long}\nb: [");
+    for (start, middle, end) in [
+        ("[", r#"{"a":1},"#, "{}]"),
+        ("", r#"{"a":1}"#, ""),
+        ("", "[]", ""),
+        (r#"{"a": ["#, "0,", "0]}"),
+        (r#"{"a": ["#, "[[]],", "0]}"),
+        (typed_list.as_str(), "{},", "{}]}"),
+        ("a:\n", "- b: 1\n", ""),
+        ("", "---\na: 1\n", ""),
+        (alias.as_str(), "*a,", "]"),
+    ] {
+        let input = |times| format!("{start}{}{end}", middle.repeat(times));
+        assert_eq!(add(&input(100)), Ok(()), "{middle}");
+        let error = add(&input(20_000)).unwrap_err();
+        assert!(
+            error.starts_with("big.json, document ") && error.contains("256 MiB of memory"),
+            "{middle}: {error}"
+        );
+    }
+    // The copies that a typed list's items get count too.
+    assert!(add(&format!("{typed_list}{}{{}}]}}", "{},".repeat(1000))).is_err());
+}
+
+#[test]
+fn the_parser_stops_at_the_limit_and_does_not_read_on() {
+    // If the parser went on to the end, it would report the bracket that is missing there.
+    let input = format!("a:\n{}c: [", "- b: 1\n".repeat(2000));
+    let mut documents = Documents::with_allowance(Allowance::with_only(1 << 20));
+    let error = documents.add("big.yaml", input.as_bytes()).unwrap_err();
+    assert!(error.contains("256 MiB of memory"), "{error}");
+}
+
+#[test]
+fn utf_16_without_a_byte_order_mark_is_refused_with_the_remedy() {
+    let bytes: Vec<u8> = FAULTY.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_eq!(
+        check(bytes).unwrap_err(),
+        "faulty.yaml: it holds a NUL character, which YAML and JSON forbid, so save it as UTF-8 text"
+    );
+}
+
+#[test]
+fn in_a_long_chain_of_followers_only_those_in_a_circle_are_reported() {
+    let follower = |number: usize| {
+        let leader = if number == 1999 { 1997 } else { number + 1 };
+        let metadata = json!({
+            "name": format!("s{number}"),
+            "labels": {"rollout-group": "db"},
+            "annotations": {LEADER: format!("s{leader}")},
+        });
+        json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": metadata, "spec": {}})
+    };
+    let report = check((0..2000).map(follower).collect::<Value>().to_string()).unwrap();
+    let findings = report.findings.iter();
+    let in_circle: Vec<_> = findings
+        .filter(|finding| finding.problem.contains("cycle"))
+        .map(|finding| &finding.object)
+        .collect();
+    assert_eq!(
+        in_circle,
+        [
+            "StatefulSet/s1997",
+            "StatefulSet/s1998",
+            "StatefulSet/s1999"
+        ]
+    );
 }

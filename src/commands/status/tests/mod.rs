@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::{
+    Choice, nothing_found,
     render::render,
     report::{Report, State},
     survey::{self, Survey},
@@ -18,6 +19,7 @@ use crate::{
         ledger::{Basis, Deferral, Ledger, LedgerCopy, LedgerName, Now, Phase},
         plan::PREPARE_STEP,
         pod::Pod,
+        scope::Scope,
         settings::{GROUP, LAST_DOWNSCALE, MIN_TIME, PAUSED},
         update::Update,
         workload::{Kind, Workload},
@@ -168,10 +170,45 @@ db in ns: busy
   db-a  #.!  1 ready, 1 unready, 1 missing
   db-b  oo   2 outdated
   rollout     [====----------------] 1 of 5 updated
-  wait        db-a holds the rollout: 1 of its pods are missing, and 1 are not
-              available yet. See its Events, and its pods'
+  wait        db-a holds the rollout: it is waiting for 1 pod to be created, and
+              for 1 pod to become available
 ";
     assert_eq!(text(&index, &Ledger::default()), wanted);
+}
+
+#[test]
+fn a_healthy_step_of_a_rollout_raises_no_alarm() {
+    let mut rolling = set("db-a", 1);
+    rolling.status.update_revision = rolling.status.current_revision.clone();
+    rolling.status.current_revision = "r0".into();
+    let mut index = index(&[&rolling]);
+    index.update_pods(Update::Apply(Pod {
+        ready: false,
+        ..pod(&rolling, 0)
+    }));
+    assert_eq!(
+        report(&index, &Ledger::default()).groups[0].waits[0].reason,
+        "is being rolled: it is waiting for 1 pod to become available"
+    );
+}
+
+#[test]
+fn with_nothing_to_show_it_says_what_was_looked_for_and_where() {
+    let namespace = Scope::Namespace("ns".into());
+    assert_eq!(
+        nothing_found(None, &namespace),
+        "stepdown looks after no StatefulSet in the namespace ns. Choose another namespace with \
+         -n, or all of them with -A"
+    );
+    assert_eq!(
+        nothing_found(None, &Scope::Cluster),
+        "stepdown looks after no StatefulSet in any namespace. A set opts in with the label \
+         rollout-group or grafana.com/prepare-downscale"
+    );
+    assert_eq!(
+        nothing_found(Some(&Choice::Group("db".into())), &namespace),
+        "there is no rollout group named db in the namespace ns"
+    );
 }
 
 #[test]
