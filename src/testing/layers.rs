@@ -18,7 +18,7 @@ fn source_files(path: &Path) -> Vec<PathBuf> {
 }
 
 /// The modules in the order of `lib.rs`, each with its files' names and their code without its tests.
-fn layers() -> Vec<(String, Vec<(PathBuf, String)>)> {
+pub(super) fn layers() -> Vec<(String, Vec<(PathBuf, String)>)> {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
     let declaration = Regex::new(r"(?m)^mod (\w+);").unwrap();
     let read = |file: PathBuf| {

@@ -5,5 +5,7 @@ mod decisions;
 pub mod fixtures;
 pub mod fuzz;
 mod layers;
+mod links;
 mod shipped;
 pub mod simulation;
+mod tables;
