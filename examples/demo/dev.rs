@@ -1,5 +1,6 @@
-//! `make dev`: keeps the cluster running and shows stepdown's log.
+//! `make dev`: keeps the cluster running and shows stepdown's log, with what the tutorial's pods do.
 
+use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -8,6 +9,7 @@ use std::{env, thread};
 
 use crate::harness::Setup;
 use crate::stage::{self, NAMESPACE, ROOT};
+use crate::store;
 
 pub fn run(setup: Setup) {
     let certificates =
@@ -26,7 +28,9 @@ pub fn run(setup: Setup) {
         ))
         .run()
         .succeeds();
+    store::deploy(&fixture);
 
+    let binary = fixture.launch().binary;
     let mut stepdown = fixture.replica(0);
     let (https, http) = (stepdown.address("https"), stepdown.address("http"));
     let mut shown = stepdown.process.output().len();
@@ -34,7 +38,7 @@ pub fn run(setup: Setup) {
         "
 Ready. In another terminal, from this folder:
 
-  export KUBECONFIG={kubeconfig} PATH=\"$PWD/.tools/bin:$PATH\"
+  export KUBECONFIG={kubeconfig} PATH=\"$PWD/.tools/bin:{binaries}:$PATH\"
   kubectl get statefulsets
   kubectl scale statefulset ingester-zone-a --replicas=2
 
@@ -42,17 +46,24 @@ Ready. In another terminal, from this folder:
     -H 'Content-Type: application/json' -d @tests/smoke/reviews/v1/protected-scale-down.json
   curl http://{http}/metrics
 
-stepdown's log follows. Ctrl-C stops everything.",
+docs/tutorial.md has more to try. stepdown's log follows. Ctrl-C stops everything.",
         kubeconfig = shell_word(&fixture.cluster().kubeconfig()),
+        binaries = path_entry(binary.parent().expect("the binary's folder")),
         ca = shell_word(&certificates.join("ca.crt")),
     );
 
+    let mut told = BTreeSet::new();
     loop {
         let exited = stepdown.process.exited();
         let log = stepdown.process.output();
         let whole_lines = log.rfind('\n').map_or(0, |end| end + 1);
         print!("{}", log.get(shown..whole_lines).unwrap_or_default());
         shown = whole_lines;
+        for (at, line) in store::story(&fixture) {
+            if told.insert((at, line.clone())) {
+                println!("{line}");
+            }
+        }
         assert!(exited.is_none(), "stepdown ended: {exited:?}");
         thread::sleep(Duration::from_millis(200));
     }
@@ -79,6 +90,21 @@ fn https_port() -> u16 {
     }
     println!("Port {wanted} is taken, so stepdown will use another.");
     0
+}
+
+/// The folder as it would be typed between double quotes, in the project's folder.
+fn path_entry(folder: &Path) -> String {
+    let (mut entry, rest) = match folder.strip_prefix(ROOT) {
+        Ok(inside) => (String::from("$PWD/"), inside),
+        Err(_) => (String::new(), folder),
+    };
+    for character in rest.to_string_lossy().chars() {
+        if "\"$`\\".contains(character) {
+            entry.push('\\');
+        }
+        entry.push(character);
+    }
+    entry
 }
 
 /// The path as it would be typed in the project's folder.

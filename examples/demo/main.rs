@@ -12,6 +12,7 @@ mod commands;
 mod dev;
 mod etcd;
 mod stage;
+mod store;
 mod supervisor;
 mod tour;
 

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 
-use crate::ROOT;
 use crate::harness::{wait_for, wait_until, within};
+use crate::{ROOT, tutorial};
 
 /// Between two phrases the demo may make several waits of its own, of up to a minute each.
 const NEXT_PHRASE: Duration = Duration::from_mins(3);
@@ -135,7 +135,7 @@ fn the_demo_plays_to_its_end_and_cleans_up() {
 }
 
 #[test]
-fn the_commands_that_dev_prints_work_until_ctrl_c() {
+fn the_commands_that_dev_prints_and_those_of_the_tutorial_work_until_ctrl_c() {
     let demo = Demo::start(&["dev"]);
     demo.wait_for_output("Ctrl-C stops everything");
     assert_eq!(demo.servers(), 4);
@@ -168,6 +168,8 @@ fn the_commands_that_dev_prints_work_until_ctrl_c() {
         assert!(answers.contains(phrase), "{answers}");
     }
     demo.wait_for_output("ingester-zone-a-2");
+
+    tutorial::follow(demo.folder.path(), &commands[0], || demo.output());
 
     demo.signal("INT");
     demo.assert_ends_cleanly();

@@ -18,5 +18,6 @@ mod doctor;
 mod get_tools;
 mod install;
 mod shell;
+mod tutorial;
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
