@@ -31,11 +31,12 @@ pub fn entries<'a>(
         .flatten()
 }
 
-/// Whether a list in an RBAC or webhook rule holds this word, or the wildcard `*`.
+/// Whether a list in an RBAC or webhook rule holds this word, or the wildcard `*`. The API server
+/// reads a null item as an empty string, which in `apiGroups` is the core group.
 pub fn lists(rule: &Value, pointer: &str, word: &str) -> bool {
     items(rule, pointer)
         .iter()
-        .any(|item| item == word || item == "*")
+        .any(|item| item == word || item == "*" || (item.is_null() && word.is_empty()))
 }
 
 /// Returns a container's command line without the program, and with its variables expanded.

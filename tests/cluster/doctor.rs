@@ -199,3 +199,51 @@ fn an_unguarded_namespace_is_found_and_one_that_cannot_be_read_takes_one_line() 
         );
     }
 }
+
+#[test]
+fn a_mirror_and_an_ordinary_budget_are_judged_as_the_cluster_stores_them() {
+    const MIRROR: &str = "grafana.com/rollout-mirror-replicas-from-resource";
+    let fixture = setup_with_budgets().start();
+    let folder = tempfile::tempdir().unwrap();
+    let manifest = folder.path().join("set.json");
+    let apply = |api_version: &str, replicas: Option<u32>| {
+        let labels = json!({"rollout-group": "db", "grafana.com/prepare-downscale": "false"});
+        let set = Workload::stateful_set("db", 1)
+            .annotation("stepdown.dev/zones", "pods")
+            .annotation(&format!("{MIRROR}-name"), "count")
+            .annotation(&format!("{MIRROR}-kind"), "ReplicaTemplate")
+            .annotation(&format!("{MIRROR}-api-version"), api_version)
+            .merge(&json!({
+                "metadata": {"labels": labels},
+                "spec": {
+                    "replicas": replicas,
+                    "updateStrategy": {"type": "OnDelete"},
+                    "template": {"metadata": {"labels": {"rollout-group": "db"}}},
+                },
+            }));
+        std::fs::write(&manifest, set.json().to_string()).unwrap();
+        let line = format!("apply --server-side -f {}", manifest.display());
+        fixture.kubectl(&line).run().succeeds();
+    };
+    let create = |api_version: &str, kind: &str, spec: Value| {
+        let metadata = json!({"name": "count"});
+        fixture.create(
+            &json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec}),
+        );
+    };
+    let version = "rollout-operator.grafana.com/v1";
+    create(version, "ReplicaTemplate", json!({"replicas": 1}));
+
+    apply("rollout-operator.grafana.org/v1", Some(1));
+    finds(&fixture, &["mirror-unresolvable"]);
+    apply(version, Some(1));
+    finds(&fixture, &["mirror-sets-replicas"]);
+    apply(version, None);
+    finds(&fixture, &[]);
+
+    let selector = json!({"matchLabels": {"rollout-group": "db"}});
+    let allowing = |most: u32| json!({"selector": selector, "maxUnavailable": most});
+    create(version, "ZoneAwarePodDisruptionBudget", allowing(1));
+    create("policy/v1", "PodDisruptionBudget", allowing(0));
+    finds(&fixture, &["budget-undercut"]);
+}

@@ -56,6 +56,16 @@ impl<'a> Defined<'a> {
         Some(Plan::of(&set.model, &Catalog::new(self.beside(set))))
     }
 
+    /// The steps of a scale-down, from a plan or from annotations. An invalid plan has none.
+    pub fn for_scale_down(&self, set: &Set<'_>) -> Plan {
+        Plan::of(&set.model, &Catalog::new(self.beside(set))).unwrap_or_default()
+    }
+
+    /// The steps of an eviction or a rollout. An invalid plan has none.
+    pub fn for_restart(&self, set: &Set<'_>) -> Plan {
+        Plan::for_restart(&set.model, &Catalog::new(self.beside(set))).unwrap_or_default()
+    }
+
     /// What the set's plan uses. That is nothing if it has no plan, or one that does not compile.
     pub fn uses(&self, set: &Set<'_>) -> Uses {
         let mut uses = Uses::default();

@@ -28,7 +28,7 @@ pub const MUTATE: &str = "mutate-downscale";
 pub const EVICTION: &str = "pod-eviction";
 pub const VALIDATION: &str = "zpdb-validation";
 pub const GUARD_DELETE: &str = "guard-delete";
-const ADOPTION: &str = "adoption";
+pub const ADOPTION: &str = "adoption";
 const OLD_KRUISE: &str = "kruise-v1alpha1";
 
 /// The API server gives every namespace this label, with the namespace's name as its value.
@@ -43,7 +43,7 @@ pub struct Installation<'a> {
 /// A Deployment of stepdown or of rollout-operator.
 pub struct Server<'a> {
     pub object: &'a Object,
-    container: &'a Value,
+    pub container: &'a Value,
     pub is_rollout_operator: bool,
     /// Whether it has `-leader-election.enabled`, which is known even if its other flags are not.
     pub has_election: bool,
@@ -226,7 +226,7 @@ pub struct SecretKeys<'a> {
 }
 
 /// Finds a flag's value, whether it follows `=` or is the next argument.
-fn flag<'a>(args: &'a [String], name: &str) -> Option<&'a str> {
+pub fn flag<'a>(args: &'a [String], name: &str) -> Option<&'a str> {
     args.iter().enumerate().find_map(|(position, arg)| {
         match arg.trim_start_matches('-').strip_prefix(name)? {
             "" => Some(args.get(position + 1).map_or("", String::as_str)),
@@ -303,6 +303,12 @@ impl<'a> Hook<'a> {
             .pointer("/clientConfig/service")
             .filter(|service| service.is_object())?;
         Some((text(service, "/namespace"), text(service, "/name")))
+    }
+
+    /// Returns the port of the Service that the webhook calls.
+    pub fn port(&self) -> u64 {
+        let port = &self.json["clientConfig"]["service"]["port"];
+        port.as_u64().unwrap_or(443)
     }
 
     /// Returns the host name that the API server expects in the server's certificate.

@@ -17,6 +17,7 @@ use crate::{
     commands::json::text,
     model::{
         Timestamp,
+        following::{self, Reference, Source},
         scope::Scope,
         workload::{self, Workload},
     },
@@ -60,6 +61,10 @@ pub const SCALED_OBJECTS: Kind = kind("ScaledObject", "keda.sh/v1alpha1", "scale
 pub const BUDGETS: Kind = Kind {
     name: "ZoneAwarePodDisruptionBudget",
     resource: paths::BUDGETS,
+};
+pub const ORDINARY_BUDGETS: Kind = Kind {
+    name: "PodDisruptionBudget",
+    resource: paths::ORDINARY_BUDGETS,
 };
 pub const DRAIN_PLANS: Kind = Kind {
     name: "DrainPlan",
@@ -157,6 +162,14 @@ impl Set<'_> {
         self.model.key.kind.is_stateful() && self.model.settings.prepares() != Ok(false)
     }
 
+    /// The object whose replica count the set mirrors, if its settings validly name one.
+    pub fn mirror(&self) -> Option<Reference> {
+        match following::source(&self.model) {
+            Ok(Some(Source::Mirror(mirror))) if self.model.key.kind.is_stateful() => Some(mirror),
+            _ => None,
+        }
+    }
+
     /// The name of the set's drain plan. Only a stateful set can have one.
     pub fn drain_plan(&self) -> Option<&str> {
         let name = self.model.settings.drain_plan();
@@ -183,7 +196,12 @@ pub struct Inventory {
     pub unread: BTreeMap<String, String>,
     /// The custom resources that the cluster does not serve.
     pub unserved: Vec<Kind>,
+    /// What discovery said of the mirrored kinds that only a cluster knows, by group and kind: the
+    /// resource, `None` if it is not served, or why it could not be asked.
+    pub mirrored_kinds: BTreeMap<(String, String), Result<Option<Resource>, String>>,
     pub dry_runs: Vec<DryRun>,
+    /// The positions in `objects`, by namespace and name, once [`Self::index_by_name`] has run.
+    pub positions: Option<BTreeMap<(String, String), Vec<usize>>>,
 }
 
 impl Inventory {
@@ -195,8 +213,20 @@ impl Inventory {
             now,
             unread: BTreeMap::new(),
             unserved: vec![],
+            mirrored_kinds: BTreeMap::new(),
             dry_runs: vec![],
+            positions: None,
         }
+    }
+
+    /// Spares [`Self::get`] a search of all objects. No object may be added afterwards.
+    pub fn index_by_name(&mut self) {
+        let mut positions = BTreeMap::<_, Vec<_>>::new();
+        for (position, object) in self.objects.iter().enumerate() {
+            let key = (object.namespace().to_owned(), object.name().to_owned());
+            positions.entry(key).or_default().push(position);
+        }
+        self.positions = Some(positions);
     }
 
     pub fn all(&self, kind: Kind) -> impl Iterator<Item = &Object> {
@@ -209,6 +239,11 @@ impl Inventory {
     }
 
     pub fn get(&self, kind: Kind, namespace: &str, name: &str) -> Option<&Object> {
+        if let Some(positions) = &self.positions {
+            let namesakes = positions.get(&(namespace.to_owned(), name.to_owned()))?;
+            let mut namesakes = namesakes.iter().map(|position| &self.objects[*position]);
+            return namesakes.find(|object| object.is(kind));
+        }
         self.objects.iter().find(|object| {
             object.name() == name && object.namespace() == namespace && object.is(kind)
         })

@@ -6,20 +6,21 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::{
-    checks::dry_run,
+    checks::{dry_run, mirrors},
     drain_plans::Defined,
     installation::{Hook, Installation},
     inventory::{
         AUTOSCALERS, BINDINGS, BUDGETS, CLUSTER_BINDINGS, CLUSTER_ROLES, DEPLOYMENTS, DRAIN_PLANS,
-        DryRun, Inventory, KRUISE_SETS, Kind, MUTATING, NAMESPACES, Object, ROLES, SECRETS,
-        SERVICES, SETS, TEMPLATES, VALIDATING,
+        DryRun, Inventory, KRUISE_SETS, Kind, MUTATING, NAMESPACES, ORDINARY_BUDGETS, Object,
+        ROLES, SECRETS, SERVICES, SETS, Set, TEMPLATES, VALIDATING,
     },
     report::Report,
 };
 use crate::{
     cluster::{
         client::{Client, Error},
-        discovery, paths,
+        discovery,
+        paths::{self, Resource},
     },
     commands::output::Failure,
     model::{Timestamp, scope::Scope},
@@ -52,6 +53,7 @@ pub async fn read(client: &Client, scope: &Scope) -> Result<Inventory, Failure> 
     }
     reader.credentials(scope).await;
     reader.secrets_of_plans().await;
+    reader.mirrored_kinds().await;
     let mut inventory = reader.inventory;
     for set in dry_run::choose(&inventory) {
         let path = format!("{}/scale", paths::workload(&set.namespace, &set.key));
@@ -89,6 +91,7 @@ impl Reader<'_> {
                 SERVICES,
                 AUTOSCALERS,
                 BUDGETS,
+                ORDINARY_BUDGETS,
                 TEMPLATES,
                 DRAIN_PLANS,
             ],
@@ -147,6 +150,30 @@ impl Reader<'_> {
             let without_data = |secret: Value| json!({"metadata": secret["metadata"]});
             let found = found.map(|secret| Vec::from_iter(secret.map(without_data)));
             self.keep(SECRETS, found);
+        }
+    }
+
+    /// Asks discovery, as the server would, for each mirrored kind that is not known beforehand.
+    async fn mirrored_kinds(&mut self) {
+        let kinds: BTreeSet<_> = self
+            .inventory
+            .sets(&mut Report::default())
+            .iter()
+            .filter_map(Set::mirror)
+            .filter(|mirror| mirrors::known_resource(mirror).is_none())
+            .map(|mirror| (mirror.group, mirror.kind))
+            .collect();
+        // A resource's names must last for as long as the program, which ends with the report.
+        let resource = |(api_version, plural): (String, String)| Resource {
+            api_version: api_version.leak(),
+            plural: plural.leak(),
+        };
+        for (group, kind) in kinds {
+            let found = discovery::find_kind(self.client, &group, &kind)
+                .await
+                .map(|found| found.map(resource))
+                .map_err(|error| format!("cannot look up the mirrored kind {kind}: {error}"));
+            self.inventory.mirrored_kinds.insert((group, kind), found);
         }
     }
 

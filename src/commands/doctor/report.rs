@@ -59,6 +59,16 @@ codes! {
     BudgetOverlap = "budget-overlap",
     DrainPlanInvalid = "drain-plan-invalid",
     DrainPlanUnusable = "drain-plan-unusable",
+    ServiceTargetPort = "service-target-port",
+    GroupNotOnDelete = "group-not-on-delete",
+    GroupUnprepared = "group-unprepared",
+    MirrorUnresolvable = "mirror-unresolvable",
+    MirrorSetsReplicas = "mirror-sets-replicas",
+    BudgetUndercut = "budget-undercut",
+    GuardWithoutBudget = "guard-without-budget",
+    VolumeDeleted = "volume-deleted",
+    VolumeKept = "volume-kept",
+    PodCaMissing = "pod-ca-missing",
     NotAString = "not-a-string",
 }
 

@@ -3,10 +3,10 @@
 
 use serde_json::Value;
 
-use super::Facts;
+use super::{Facts, mirror_access};
 use crate::{
     cluster::{
-        paths::{PODS, Resource, SECRETS, SERVICES},
+        paths::{PODS, SECRETS, SERVICES},
         permissions::{Feature, Need, Place},
     },
     commands::{
@@ -14,18 +14,14 @@ use crate::{
             installation::Server,
             inventory::{
                 BINDINGS, CLUSTER_BINDINGS, CLUSTER_ROLES, Inventory, KRUISE_SETS, MUTATING, ROLES,
-                Set, TEMPLATES, VALIDATING,
+                Set, VALIDATING,
             },
             report::{Code, Report},
         },
         json::{items, lists, text},
     },
     config::{Config, permissions::features},
-    model::{
-        following::{self, Source},
-        names::first_few,
-        scope::Scope,
-    },
+    model::{names::first_few, scope::Scope},
 };
 
 const CHECK: &str = "rbac";
@@ -84,9 +80,10 @@ impl<'a> Grants<'a> {
         Ok(Self(rules))
     }
 
-    /// Whether any rule allows `verb` on the needed resource throughout `scope`.
-    fn allow(&self, need: &Need<'_>, scope: &Scope, verb: &str) -> bool {
-        let plural = need.resource.plural;
+    /// Whether any rule allows `verb` on the needed resource throughout `scope`. `subresource` is
+    /// empty, or a suffix such as `/scale`.
+    fn allow(&self, need: &Need<'_>, subresource: &str, scope: &Scope, verb: &str) -> bool {
+        let plural = format!("{}{subresource}", need.resource.plural);
         let of_any_parent = plural
             .split_once('/')
             .map(|(_, child)| format!("*/{child}"));
@@ -95,7 +92,7 @@ impl<'a> Grants<'a> {
         self.0.iter().any(|(namespace, rule)| {
             let names = items(rule, "/resourceNames");
             let holds_in_scope = namespace.is_empty() || scope.namespace() == Some(*namespace);
-            let covers_resource = lists(rule, "/resources", plural)
+            let covers_resource = lists(rule, "/resources", &plural)
                 || of_any_parent
                     .iter()
                     .any(|wildcard| lists(rule, "/resources", wildcard));
@@ -132,7 +129,7 @@ pub fn check(facts: &Facts<'_>, report: &mut Report) {
 }
 
 /// The comparison of one server's needs with its grants.
-struct Audit<'a> {
+pub struct Audit<'a> {
     server: &'a Server<'a>,
     config: &'a Config,
     grants: Grants<'a>,
@@ -142,7 +139,10 @@ impl Audit<'_> {
     fn run(&self, facts: &Facts<'_>, report: &mut Report) {
         self.check_features(facts.inventory, report);
         self.check_bundle_injection(facts, report);
-        self.check_mirrors(facts, report);
+        self.check_group_leases(report);
+        if self.config.rules.follows {
+            mirror_access::check(self, facts, report);
+        }
         self.check_drain_plans(facts, report);
     }
 
@@ -225,32 +225,30 @@ impl Audit<'_> {
         }
     }
 
-    /// Checks that the server may read the scale of each `ReplicaTemplate` that a set mirrors.
-    fn check_mirrors(&self, facts: &Facts<'_>, report: &mut Report) {
-        for set in facts.sets.iter().filter(|set| self.watches(set)) {
-            if let Ok(Some(Source::Mirror(mirror))) = following::source(&set.model)
-                && mirror.kind == TEMPLATES.name
-                && self.config.rules.follows
-            {
-                let resource = Resource {
-                    plural: "replicatemplates/scale",
-                    ..TEMPLATES.resource
-                };
-                let need = Need {
-                    verbs: &["get"],
-                    resource,
-                    place: Place::Watched,
-                    name: Some(&mirror.name),
-                };
-                let scope = [Scope::Namespace(set.model.namespace.clone())];
-                self.require_in(
-                    need,
-                    &scope,
-                    Code::RbacMissing,
-                    "sets cannot mirror a ReplicaTemplate",
-                    report,
-                );
-            }
+    /// Checks that a Role that allows the two Leases with fixed names also allows the groups' own.
+    fn check_group_leases(&self, report: &mut Report) {
+        let is_granted = |need: &Need<'_>| {
+            self.scopes_of(need).iter().all(|scope| {
+                let mut verbs = need.verbs.iter();
+                verbs.all(|verb| self.grants.allow(need, "", scope, verb))
+            })
+        };
+        // A Role that lacks even those two has a finding already.
+        let fixed = Feature::Ledger.needs();
+        if self.server.is_rollout_operator || !fixed.iter().all(is_granted) {
+            return;
+        }
+        for need in fixed.iter().filter(|need| need.place == Place::Watched) {
+            let any_name = Need {
+                name: None,
+                ..*need
+            };
+            self.require(
+                any_name,
+                Code::RbacMissing,
+                Feature::GroupLedgers.cost(),
+                report,
+            );
         }
     }
 
@@ -271,7 +269,7 @@ impl Audit<'_> {
                     name,
                 };
                 let scope = [Scope::Namespace(namespace.to_owned())];
-                self.require_in(need, &scope, Code::RbacMissing, cost, report);
+                self.require_in(need, "", &scope, Code::RbacMissing, cost, report);
             };
             let own = &set.model.namespace;
             let uses = facts.drain_plans.uses(set);
@@ -292,31 +290,35 @@ impl Audit<'_> {
         }
     }
 
-    fn watches(&self, set: &Set<'_>) -> bool {
+    pub fn watches(&self, set: &Set<'_>) -> bool {
         let mut scopes = self.config.scopes.iter();
         scopes.any(|scope| scope.covers(&set.model.namespace))
     }
 
     /// Reports the verbs of `need` that the account lacks. `cost` says what breaks without them.
     fn require(&self, need: Need<'_>, code: Code, cost: &str, report: &mut Report) {
-        let scopes = match need.place {
+        self.require_in(need, "", &self.scopes_of(&need), code, cost, report);
+    }
+
+    fn scopes_of(&self, need: &Need<'_>) -> Vec<Scope> {
+        match need.place {
             Place::Watched => self.config.scopes.clone(),
             Place::Home => vec![Scope::Namespace(self.config.home.clone())],
             Place::Cluster => vec![Scope::Cluster],
-        };
-        self.require_in(need, &scopes, code, cost, report);
+        }
     }
 
-    /// Does the same as [`Self::require`], in the given scopes.
-    fn require_in(
+    /// Does the same as [`Self::require`], for a subresource and in the given scopes.
+    pub fn require_in(
         &self,
         need: Need<'_>,
+        subresource: &str,
         scopes: &[Scope],
         code: Code,
         cost: &str,
         report: &mut Report,
     ) {
-        let lacks = |scope: &Scope, verb: &str| !self.grants.allow(&need, scope, verb);
+        let lacks = |scope: &Scope, verb: &str| !self.grants.allow(&need, subresource, scope, verb);
         let verbs: Vec<_> = need
             .verbs
             .iter()
@@ -343,16 +345,17 @@ impl Audit<'_> {
             .map(|name| format!(", resourceNames: [{name}]"))
             .unwrap_or_default();
         let verbs = verbs.join(", ");
-        let resource = need.resource;
+        let group = need.resource.group();
+        let plural = format!("{}{subresource}", need.resource.plural);
+        let resource = format!("{}{subresource}", need.resource);
         let account = self.server.account();
         report.find(
             code,
             self.server.object,
             format!("Its account, {account}, lacks {verbs} on {resource} in {places}: {cost}."),
             format!(
-                "Add to its {role}: {{apiGroups: [\"{}\"], resources: [{}]{only}, verbs: [{verbs}]}}",
-                resource.group(),
-                resource.plural
+                "Add to its {role}: {{apiGroups: [\"{group}\"], resources: [{plural}]{only}, \
+                 verbs: [{verbs}]}}"
             ),
         );
     }

@@ -2,15 +2,25 @@
 //! the report, so the same checks serve a cluster and a folder of manifests.
 
 mod access;
+mod application;
 mod certificates;
 mod drain_plans;
 pub mod dry_run;
+mod evictions;
 mod groups;
 mod holding;
+mod mirror_access;
+pub mod mirrors;
+mod pod_tls;
 mod registrations;
+mod selection;
 mod servers;
 mod settings;
 mod strings;
+mod target_ports;
+mod unguarded_groups;
+mod volumes;
+mod watchers;
 
 use super::{
     drain_plans::Defined,
@@ -34,6 +44,7 @@ pub fn run(mut inventory: Inventory) -> Report {
     for object in &mut inventory.objects {
         strings::quote(object, &mut report);
     }
+    inventory.index_by_name();
     let inventory = &inventory;
     let facts = Facts {
         inventory,
@@ -45,11 +56,17 @@ pub fn run(mut inventory: Inventory) -> Report {
         servers::check,
         access::check,
         registrations::check,
+        target_ports::check,
         certificates::check,
         dry_run::check,
         drain_plans::check,
         settings::check,
         groups::check,
+        unguarded_groups::check,
+        mirrors::check,
+        evictions::check,
+        volumes::check,
+        pod_tls::check,
     ] {
         check(&facts, &mut report);
     }

@@ -3,12 +3,12 @@
 
 use std::collections::BTreeMap;
 
-use super::{Facts, holding};
+use super::{Facts, holding, watchers::Watchers};
 use crate::{
     cluster::paths::{PODS, Resource},
     commands::{
         doctor::{
-            installation::{EVICTION, GUARD_DELETE, Hook, MUTATE, NO_DOWNSCALE, PREPARE},
+            installation::{ADOPTION, EVICTION, GUARD_DELETE, Hook, MUTATE, NO_DOWNSCALE, PREPARE},
             inventory::{
                 BUDGETS, DEPLOYMENTS, KRUISE_SETS, MUTATING, NAMESPACES, Object, SERVICES, SETS,
                 VALIDATING,
@@ -56,6 +56,7 @@ fn check_coverage(facts: &Facts<'_>, report: &mut Report) {
     } = facts;
     // Objects are grouped by the webhook that they need, so that a missing one is reported once.
     let mut relying = BTreeMap::<_, (Resource, Vec<&Object>)>::new();
+    let watchers = Watchers::of(installation);
     let of_sets = sets.iter().flat_map(|set| {
         let own = Resource::of(set.model.key.kind);
         let json = &set.object.json;
@@ -63,7 +64,14 @@ fn check_coverage(facts: &Facts<'_>, report: &mut Report) {
             set.model.key.kind.is_stateful()
                 && object["metadata"]["labels"][settings::GUARD_DELETE] == "true"
         };
+        // rollout-operator has no webhook for a set that is created over orphaned pods.
+        let guards_adoption = set.model.key.kind.is_stateful()
+            && (set.prepares() || set.forbids_downscale())
+            && watchers.all(set.object.namespace(), |watcher| {
+                !watcher.server.is_rollout_operator
+            });
         let routes = [
+            (ADOPTION, own, guards_adoption),
             (NO_DOWNSCALE, own, set.forbids_downscale()),
             (PREPARE, own, set.prepares()),
             (MUTATE, own, holding::is_relied_on(facts, set)),
@@ -87,6 +95,7 @@ fn check_coverage(facts: &Facts<'_>, report: &mut Report) {
     for ((namespace, route, _), (resource, objects)) in relying {
         let (operation, subresource) = match route {
             EVICTION => ("CREATE", "eviction"),
+            ADOPTION => ("CREATE", ""),
             GUARD_DELETE => ("DELETE", ""),
             _ => ("UPDATE", ""),
         };
@@ -98,7 +107,7 @@ fn check_coverage(facts: &Facts<'_>, report: &mut Report) {
         let Some(hook) = hook else {
             let rule = match route {
                 EVICTION => "pods/eviction".to_owned(),
-                GUARD_DELETE => resource.to_string(),
+                ADOPTION | GUARD_DELETE => resource.to_string(),
                 _ => format!("{resource} and {}/scale", resource.plural),
             };
             report.find(
@@ -201,9 +210,7 @@ fn check_service(facts: &Facts<'_>, hook: &Hook<'_>, report: &mut Report) {
     if !inventory.has(&[SERVICES, DEPLOYMENTS], CHECK, report) {
         return;
     }
-    let port = hook.json["clientConfig"]["service"]["port"]
-        .as_u64()
-        .unwrap_or(443);
+    let port = hook.port();
     let has_server = installation
         .servers
         .iter()

@@ -293,6 +293,11 @@ fn a_mirrored_template_must_exist() {
         live(HOST, 9)
             .annotate(following::MIRROR_NAME, "t")
             .annotate(following::MIRROR_KIND, TEMPLATES.name)
+            .annotate(
+                following::MIRROR_API_VERSION,
+                TEMPLATES.resource.api_version,
+            )
+            .merge(SET, &json!({"metadata": {"uid": "1"}}))
     };
     mirror()
         .with(
@@ -402,7 +407,7 @@ fn a_value_that_is_not_a_string_is_named_but_not_shown() {
 fn a_guard_on_deletions_needs_its_webhook_and_its_exact_label() {
     let labelled = |value: &str| {
         let metadata = json!({"metadata": {"labels": {"stepdown.dev/guard-delete": value}}});
-        shipped().merge(SET, &json!({"spec": {"template": metadata}}))
+        budget(shipped(), "b", "ingester", 1).merge(SET, &json!({"spec": {"template": metadata}}))
     };
     labelled("true").assert_healthy();
     labelled("True").finds(Code::SettingIgnored, "exactly the value");

@@ -3,8 +3,12 @@
 
 mod drain_plans;
 mod election;
+mod evictions;
 mod findings;
+mod groups_at_risk;
 mod input;
+mod mirrors;
+mod wiring;
 
 use std::path::Path;
 
@@ -17,6 +21,11 @@ use super::{
 };
 
 const SET: &str = "StatefulSet/ingester-zone-b";
+const ZONES: [&str; 3] = [
+    "StatefulSet/ingester-zone-a",
+    SET,
+    "StatefulSet/ingester-zone-c",
+];
 const SERVER: &str = "Deployment/stepdown";
 const HOOKS: &str = "ValidatingWebhookConfiguration/stepdown";
 
@@ -37,6 +46,11 @@ impl Inventory {
     fn merge(mut self, name: &str, patch: &Value) -> Self {
         json_patch::merge(self.json(name), patch);
         self
+    }
+
+    fn merge_zones(self, patch: &Value) -> Self {
+        let zones = ZONES.into_iter();
+        zones.fold(self, |inventory, zone| inventory.merge(zone, patch))
     }
 
     /// Replaces text within an object's JSON.

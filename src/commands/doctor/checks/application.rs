@@ -1,0 +1,99 @@
+//! Recognizes the application that a set runs, from its containers' images and arguments. Checks
+//! use this to name the right built-in plan, and to leave alone what needs none.
+
+use serde_json::Value;
+
+use crate::commands::{
+    doctor::{installation::flag, inventory::Set},
+    json::{arguments, items, text},
+};
+
+/// Components of Loki, Mimir and Tempo that have no call by which a pod could be prepared.
+const NOTHING_TO_PREPARE: [&str; 13] = [
+    "alertmanager",
+    "backend-scheduler",
+    "backend-worker",
+    "block-builder",
+    "bloom-gateway",
+    "compactor",
+    "distributor",
+    "index-gateway",
+    "metrics-generator",
+    "querier",
+    "query-frontend",
+    "read",
+    "ruler",
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Application {
+    LokiIngester,
+    /// Whether it reads from Kafka is often set in a file that the doctor does not see.
+    MimirIngester,
+    MimirStoreGateway,
+    TempoLiveStore,
+    Etcd,
+    OpenSearch,
+    Patroni,
+    /// A cache, or one of [`NOTHING_TO_PREPARE`].
+    NothingToPrepare,
+}
+
+impl Application {
+    /// Returns `None` unless the application is plain to see.
+    pub fn of(set: &Set<'_>) -> Option<Self> {
+        let containers = items(&set.object.json, "/spec/template/spec/containers");
+        let known = || containers.iter().map(Self::in_container);
+        // A cache may be the sidecar of anything, so it counts only as the first container.
+        let mut with_plans = known().flatten().filter(|found| found.plans().is_some());
+        with_plans.next().or_else(|| known().next()?)
+    }
+
+    fn in_container(container: &Value) -> Option<Self> {
+        let image = text(container, "/image").rsplit('/').next()?;
+        let image = image.split([':', '@']).next()?;
+        let args = arguments(container, "");
+        let target = flag(&args, "target").unwrap_or_default();
+        let product = match image {
+            "enterprise-logs" => "loki",
+            "enterprise-metrics" => "mimir",
+            "enterprise-traces" => "tempo",
+            other => other,
+        };
+        Some(match (product, target) {
+            ("loki", "ingester" | "write" | "all") => Self::LokiIngester,
+            ("mimir", "ingester") => Self::MimirIngester,
+            ("mimir", "store-gateway") => Self::MimirStoreGateway,
+            ("tempo", "live-store") => Self::TempoLiveStore,
+            ("loki" | "mimir" | "tempo", _) if NOTHING_TO_PREPARE.contains(&target) => {
+                Self::NothingToPrepare
+            }
+            ("memcached", _) => Self::NothingToPrepare,
+            ("etcd", _) => Self::Etcd,
+            ("opensearch", _) => Self::OpenSearch,
+            ("patroni", _) => Self::Patroni,
+            // Spilo is an image of PostgreSQL with Patroni, and its name ends in a version.
+            _ if image.starts_with("spilo-") => Self::Patroni,
+            _ => return None,
+        })
+    }
+
+    /// Names the built-in plan that fits, in words that complete "Set the annotation to".
+    pub fn plans(self) -> Option<&'static str> {
+        Some(match self {
+            Self::LokiIngester => "loki-ingester",
+            Self::MimirIngester => "mimir-ingester (mimir-ingest-storage if Mimir uses Kafka)",
+            Self::MimirStoreGateway => "mimir-store-gateway",
+            Self::TempoLiveStore => "tempo-live-store",
+            Self::Etcd => "etcd",
+            Self::OpenSearch => "opensearch",
+            Self::Patroni => "patroni",
+            Self::NothingToPrepare => return None,
+        })
+    }
+
+    /// Whether a pod uploads its data only as it stops, after it has acknowledged.
+    pub fn flushes_at_exit(self) -> bool {
+        matches!(self, Self::LokiIngester | Self::MimirIngester)
+    }
+}

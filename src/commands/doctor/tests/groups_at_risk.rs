@@ -1,0 +1,161 @@
+//! Groups that Kubernetes restarts by itself, groups that nothing prepares, and volumes that are
+//! kept or deleted at a loss.
+
+use serde_json::{Value, json};
+
+use super::{Code, Inventory, SERVER, SET, ZONES, shipped};
+use crate::model::{drain_plan::built_in, following, settings};
+
+fn rolling() -> Value {
+    json!({"spec": {"updateStrategy": null}})
+}
+
+fn label(key: &str, value: &str) -> Value {
+    json!({"metadata": {"labels": {key: value}}})
+}
+
+fn running(image: &str, target: &str) -> Value {
+    let container = json!({"image": image, "args": [format!("-target={target}")]});
+    json!({"spec": {"template": {"spec": {"containers": [container]}}}})
+}
+
+fn unprepared() -> Inventory {
+    shipped().merge_zones(&json!({"metadata": {"labels": {settings::PREPARE: null}}}))
+}
+
+fn with_volume(when_scaled: Option<&str>) -> Inventory {
+    let spec = json!({
+        "volumeClaimTemplates": [{"metadata": {"name": "data"}}],
+        "persistentVolumeClaimRetentionPolicy": {"whenScaled": when_scaled},
+    });
+    shipped().merge(SET, &json!({"spec": spec}))
+}
+
+#[test]
+fn zones_that_kubernetes_restarts_are_found_once_for_their_group() {
+    let report = shipped()
+        .merge_zones(&rolling())
+        .finds(Code::GroupNotOnDelete, "at the same time");
+    assert_eq!(report.findings.len(), 1);
+    let report = shipped()
+        .merge(SET, &rolling())
+        .finds(Code::GroupNotOnDelete, "no other set of the group");
+    assert_eq!(report.findings[0].object, SET);
+}
+
+#[test]
+fn rolling_update_is_sound_for_kruise_and_when_rollouts_are_off() {
+    shipped()
+        .merge_zones(&rolling())
+        .merge_zones(&json!({"apiVersion": "apps.kruise.io/v1beta1"}))
+        .assert_healthy();
+    shipped()
+        .merge_zones(&rolling())
+        .edit(SERVER, "rollouts.enabled=true", "rollouts.enabled=false")
+        .assert_healthy();
+}
+
+#[test]
+fn a_lone_set_needs_on_delete_only_if_its_plan_has_steps_before_a_restart() {
+    let alone = |plan: &str| {
+        shipped()
+            .merge(SET, &label(settings::GROUP, "own"))
+            .merge(SET, &rolling())
+            .annotate(settings::DRAIN_PLAN, plan)
+    };
+    alone("tempo-live-store").assert_healthy();
+    alone("etcd").finds(Code::GroupNotOnDelete, "checks and hand-overs");
+}
+
+#[test]
+fn a_group_that_nothing_prepares_is_told_the_plan_for_its_application() {
+    unprepared().finds(Code::GroupUnprepared, "name a plan in the annotation");
+    let cases = [
+        ("grafana/loki:3.7.2", "ingester", "loki-ingester"),
+        (
+            "localhost:5000/tempo@sha256:0",
+            "live-store",
+            "tempo-live-store",
+        ),
+        ("grafana/mimir", "ingester", "mimir-ingester"),
+        (
+            "grafana/enterprise-metrics",
+            "ingester",
+            "mimir-ingest-storage",
+        ),
+        ("grafana/mimir", "store-gateway", "mimir-store-gateway"),
+        ("quay.io/coreos/etcd:v3.5.0", "", "etcd"),
+        ("opensearchproject/opensearch:2", "", "opensearch"),
+        ("ghcr.io/zalando/spilo-17:4", "", "patroni"),
+    ];
+    assert!(built_in::names().eq(cases.map(|(.., plan)| plan)));
+    for (image, target, plan) in cases {
+        unprepared()
+            .merge_zones(&running(image, target))
+            .finds(Code::GroupUnprepared, plan);
+    }
+}
+
+#[test]
+fn a_group_that_cannot_shrink_or_has_nothing_to_prepare_is_left_alone() {
+    let delay = json!({following::DELAY: "1h", following::DELAY_URL: "http://pod:8080/leave"});
+    for patch in [
+        label(settings::NO_DOWNSCALE, "true"),
+        label(settings::PREPARE, "false"),
+        json!({"metadata": {"annotations": delay}}),
+        running("grafana/mimir", "alertmanager"),
+        running("memcached:1.6", ""),
+    ] {
+        unprepared().merge_zones(&patch).assert_healthy();
+    }
+    unprepared()
+        .annotate(settings::DRAIN_PLAN, "loki-ingester")
+        .assert_healthy();
+}
+
+#[test]
+fn one_set_that_cannot_shrink_does_not_excuse_the_others() {
+    unprepared()
+        .merge(ZONES[0], &label(settings::NO_DOWNSCALE, "true"))
+        .finds(Code::GroupUnprepared, "of ingester-zone-b, ingester-zone-c");
+}
+
+#[test]
+fn a_volume_must_outlast_a_pod_that_flushes_as_it_stops() {
+    let deleting = || with_volume(Some("Delete"));
+    deleting().finds(Code::VolumeDeleted, settings::CHECK_EXIT);
+    deleting()
+        .annotate(settings::DRAIN_PLAN, "loki-ingester")
+        .finds(Code::VolumeDeleted, "to Retain");
+    deleting()
+        .merge(SET, &running("grafana/mimir", "ingester"))
+        .annotate(settings::CHECK_EXIT, "false")
+        .finds(Code::VolumeDeleted, "to Retain");
+    with_volume(Some("Retain")).assert_healthy();
+}
+
+#[test]
+fn a_volume_may_be_deleted_if_its_pod_leaves_nothing_on_it() {
+    let deleting = || with_volume(Some("Delete"));
+    for plan in ["opensearch", "mimir-store-gateway", "tempo-live-store"] {
+        deleting()
+            .annotate(settings::DRAIN_PLAN, plan)
+            .assert_healthy();
+    }
+    for patch in [
+        running("grafana/mimir", "store-gateway"),
+        label(settings::CHECK_EXIT, "false"),
+        label(settings::NO_DOWNSCALE, "true"),
+        json!({"spec": {"volumeClaimTemplates": null}}),
+    ] {
+        deleting().merge(SET, &patch).assert_healthy();
+    }
+}
+
+#[test]
+fn a_removed_members_volume_must_be_deleted() {
+    let etcd = |when_scaled| with_volume(when_scaled).annotate(settings::DRAIN_PLAN, "etcd");
+    etcd(None).finds(Code::VolumeKept, "whenScaled to Delete");
+    etcd(Some("Retain")).finds(Code::VolumeKept, "cannot rejoin");
+    etcd(Some("Delete")).assert_healthy();
+}
