@@ -92,6 +92,12 @@ impl Application {
         })
     }
 
+    /// Whether it is a part of Loki, Mimir or Tempo that must be told before a pod leaves. The other
+    /// applications often have an operator of their own that sees to this.
+    pub fn expects_preparation(self) -> bool {
+        self.flushes_at_exit() || matches!(self, Self::MimirStoreGateway | Self::TempoLiveStore)
+    }
+
     /// Whether a pod uploads its data only as it stops, after it has acknowledged.
     pub fn flushes_at_exit(self) -> bool {
         matches!(self, Self::LokiIngester | Self::MimirIngester)

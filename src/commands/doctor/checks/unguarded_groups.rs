@@ -20,12 +20,19 @@ use crate::{
 
 pub fn check(facts: &Facts<'_>, report: &mut Report) {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for set in &facts.sets {
-        if let Some(group) = set.model.settings.group()
-            && set.model.key.kind.is_stateful()
-        {
+    for set in facts
+        .sets
+        .iter()
+        .filter(|set| set.model.key.kind.is_stateful())
+    {
+        if let Some(group) = set.model.settings.group() {
             let key = (set.object.namespace(), group);
             groups.entry(key).or_default().push(set);
+        } else if set.model.shape.replicas > 1
+            && Application::of(set).is_some_and(Application::expects_preparation)
+        {
+            // Tempo's chart puts its live-store in no group.
+            check_preparation("It does not opt", &[set], report);
         }
     }
     let watchers = Watchers::of(&facts.installation);
@@ -34,7 +41,7 @@ pub fn check(facts: &Facts<'_>, report: &mut Report) {
         if !watchers.all(namespace, |watcher| watcher.config.rollouts.is_none()) {
             check_update_strategy(facts, group, &sets, report);
         }
-        check_preparation(group, &sets, report);
+        check_preparation(&format!("No set of the group {group} opts"), &sets, report);
     }
 }
 
@@ -73,7 +80,8 @@ fn has_steps_before_a_restart(facts: &Facts<'_>, set: &Set<'_>) -> bool {
     plan.has_stage(Stage::Check) || plan.has_stage(Stage::HandOver)
 }
 
-fn check_preparation(group: &str, sets: &[&Set<'_>], report: &mut Report) {
+/// `opening` begins the finding's sentence, up to "in to preparation".
+fn check_preparation(opening: &str, sets: &[&Set<'_>], report: &mut Report) {
     let is_called = |set: &&Set<'_>| set.prepares() || set.model.settings.has(following::DELAY);
     if sets.iter().any(is_called) {
         return;
@@ -97,7 +105,7 @@ fn check_preparation(group: &str, sets: &[&Set<'_>], report: &mut Report) {
         Code::GroupUnprepared,
         first.object,
         format!(
-            "No set of the group {group} opts in to preparation, so a scale-down of {} stops \
+            "{opening} in to preparation, so a scale-down of {} stops \
              pods that have not handed over their data.",
             names(&exposed)
         ),

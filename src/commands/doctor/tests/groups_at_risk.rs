@@ -114,6 +114,21 @@ fn a_group_that_cannot_shrink_or_has_nothing_to_prepare_is_left_alone() {
 }
 
 #[test]
+fn a_set_in_no_group_is_found_only_if_its_application_expects_preparation() {
+    let labels = json!({settings::GROUP: null, settings::PREPARE: null});
+    let alone = |image: &str, replicas: u32| {
+        let patch = json!({"metadata": {"labels": labels}, "spec": {"replicas": replicas}});
+        shipped()
+            .merge(SET, &patch)
+            .merge(SET, &running(image, "live-store"))
+    };
+    alone("grafana/tempo", 3).finds(Code::GroupUnprepared, "tempo-live-store");
+    alone("grafana/tempo", 1).assert_healthy();
+    alone("etcd", 3).assert_healthy();
+    alone("busybox", 3).assert_healthy();
+}
+
+#[test]
 fn one_set_that_cannot_shrink_does_not_excuse_the_others() {
     unprepared()
         .merge(ZONES[0], &label(settings::NO_DOWNSCALE, "true"))
