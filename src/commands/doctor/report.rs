@@ -9,6 +9,8 @@ use crate::model::text::excerpt;
 const LONGEST_TEXT: usize = 800;
 /// A new finding is dropped if it repeats one of this many findings before it.
 const REPEAT_WINDOW: usize = 32;
+/// One object can have a million faulty values, which nobody would read and which would fill the memory.
+pub const MOST_FINDINGS: usize = 10_000;
 
 /// Defines [`Code`] from one list, so that the text and the JSON spell each code alike.
 macro_rules! codes {
@@ -130,6 +132,10 @@ impl Report {
         problem: impl AsRef<str>,
         fix: impl AsRef<str>,
     ) {
+        if self.findings.len() >= MOST_FINDINGS {
+            let reason = format!("only the first {MOST_FINDINGS} are listed");
+            return self.skip("findings", reason);
+        }
         let finding = Finding {
             code,
             object: clean(object.to_string()),

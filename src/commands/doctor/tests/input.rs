@@ -3,6 +3,7 @@
 
 use serde_json::{Value, json};
 
+use super::{SET, shipped};
 use crate::{
     commands::{
         doctor::{
@@ -10,6 +11,7 @@ use crate::{
             checks,
             documents::{Documents, MOST_BYTES},
             render,
+            report::MOST_FINDINGS,
             report::Report,
         },
         output::{Format, Palette, encode},
@@ -220,4 +222,16 @@ fn in_a_long_chain_of_followers_only_those_in_a_circle_are_reported() {
             "StatefulSet/s1999"
         ]
     );
+}
+
+#[test]
+fn findings_past_the_limit_are_left_out_and_the_report_says_so() {
+    let most = MOST_FINDINGS;
+    let container = json!({"name": "app", "args": vec![1; most + 5]});
+    let patch = json!({"spec": {"template": {"spec": {"containers": [container]}}}});
+
+    let report = checks::run(shipped().merge(SET, &patch));
+
+    assert_eq!((report.findings.len(), report.exit_code()), (most, 1));
+    assert!(report.unchecked.iter().any(|it| it.check == "findings"));
 }
