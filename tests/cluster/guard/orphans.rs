@@ -8,7 +8,7 @@ use crate::harness::{
 };
 use crate::support::{NOBODY, setup, setup_with_budgets, setup_with_kruise};
 
-const WOULD_DELETE: &str = "delete them unprepared";
+const WOULD_DELETE: &str = "would adopt and then delete";
 const KRUISE_START: &str = "stepdown.dev/kruise-start-ordinal";
 const ABSENT: &str = "statefulset db-a has been deleted without its pods";
 
@@ -150,7 +150,7 @@ fn a_kruise_set_with_a_start_must_say_how_that_is_read_before_it_adopts_pods() {
     };
     let read_as = |value| shifted.clone().annotation(KRUISE_START, value);
     rehearse(&shifted).fails_with(KRUISE_START);
-    rehearse(&read_as("honored")).fails_with("adopt db-0");
+    rehearse(&read_as("honored")).fails_with("adopt and then delete db-0");
     rehearse(&read_as("ignored")).succeeds();
 }
 

@@ -37,7 +37,7 @@ fn zones_roll_in_turn_within_max_unavailable_by_reserved_deletions_that_name_the
             &fixture,
             set,
             "pods-unavailable",
-            &format!("and {at_once} are not available"),
+            &format!("it is waiting for {at_once} pod"),
         );
         let lowest: Vec<_> = (0..at_once)
             .map(|ordinal| format!("{set}-{ordinal}"))

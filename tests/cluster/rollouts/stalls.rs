@@ -60,7 +60,12 @@ fn after_a_bad_release_a_corrected_or_a_reverted_template_replaces_the_broken_po
     fixture.release(&SETS, Some("bad"));
     wait_for_release(Some("bad"));
     first.ready(false).pending(false);
-    wait_for_stall(&fixture, "db-a", "pods-unavailable", "1 are not available");
+    wait_for_stall(
+        &fixture,
+        "db-a",
+        "pods-unavailable",
+        "1 pod to become available",
+    );
 
     fixture.release(&SETS, Some("corrected"));
     wait_for_release(Some("corrected"));
@@ -102,7 +107,12 @@ fn a_set_that_is_not_on_delete_and_a_last_pod_that_never_recovers_are_both_stall
             &json!({"spec": {"updateStrategy": {"type": "OnDelete", "rollingUpdate": null}}}),
         )
         .succeeds();
-    wait_for_stall(&fixture, "db-a", "pods-unavailable", "1 are not available");
+    wait_for_stall(
+        &fixture,
+        "db-a",
+        "pods-unavailable",
+        "1 pod to become available",
+    );
     fixture.pod("db-a-0").pending(false);
     fixture.wait_until_rolled(&["db-a"]);
     wait_until("the stall to end", || {
