@@ -3,6 +3,8 @@
 
 use serde_json::Value;
 
+use crate::model::labels::Labels;
+
 /// Returns the string at a JSON pointer, or an empty one.
 pub fn text<'a>(value: &'a Value, pointer: &str) -> &'a str {
     value
@@ -29,6 +31,13 @@ pub fn entries<'a>(
         .and_then(Value::as_object)
         .into_iter()
         .flatten()
+}
+
+/// Returns the labels in the map at a JSON pointer, or none.
+pub fn labels(value: &Value, pointer: &str) -> Labels {
+    entries(value, pointer)
+        .filter_map(|(key, value)| Some((key, value.as_str()?)))
+        .collect()
 }
 
 /// Whether a list in an RBAC or webhook rule holds this word, or the wildcard `*`. The API server

@@ -57,11 +57,7 @@ impl ScaleDowns {
             if let Err(why) = self.runner.may_reach(&set.namespace, &action.callee) {
                 return Err(Invalid::value(DRAIN_PLAN, name.unwrap_or_default(), why));
             }
-            // A Secret may bring an authority of its own.
-            let mut requests = action.requests();
-            if requests.any(|request| request.endpoint.https && request.auth.is_none())
-                && !self.runner.caller.speaks_tls()
-            {
+            if action.needs_the_servers_authority() && !self.runner.caller.speaks_tls() {
                 let why = "stepdown was started without -pods.tls.ca-file";
                 return Err(match name {
                     None => Invalid::value(SCHEME, "https", why),

@@ -156,6 +156,12 @@ impl Action {
         self.read.iter().chain(&self.call)
     }
 
+    /// Whether it calls over HTTPS without a Secret, which could bring an authority of its own.
+    pub fn needs_the_servers_authority(&self) -> bool {
+        self.requests()
+            .any(|request| request.endpoint.https && request.auth.is_none())
+    }
+
     /// The endpoint that it calls on the departing pod itself, if it calls that pod.
     pub fn own_endpoint(&self) -> Option<&Endpoint> {
         let call = self.call.as_ref()?;

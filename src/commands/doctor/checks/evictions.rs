@@ -15,9 +15,9 @@ use crate::{
             inventory::{BUDGETS, ORDINARY_BUDGETS, Object, unreadable},
             report::{Code, Report},
         },
-        json::entries,
+        json,
     },
-    model::{labels::Labels, settings::GUARD_DELETE},
+    model::settings::GUARD_DELETE,
 };
 
 const CHECK: &str = "budgets";
@@ -73,9 +73,7 @@ fn check_ordinary_budget(selection: &Selection<'_>, object: &Object, report: &mu
         Ok(ordinary) => ordinary,
         Err(error) => return report.fail(CHECK, unreadable(object, &error)),
     };
-    let required: Labels = entries(&object.json, "/spec/selector/matchLabels")
-        .filter_map(|(key, value)| Some((key, value.as_str()?)))
-        .collect();
+    let required = json::labels(&object.json, "/spec/selector/matchLabels");
     let mut selected = selection.candidates(object.namespace(), &required);
     selected.retain(|pods| ordinary.selects(&pods.labels));
     let most = selected

@@ -22,9 +22,9 @@ pub fn check(facts: &Facts<'_>, report: &mut Report) {
             facts.drain_plans.for_scale_down(set),
             facts.drain_plans.for_restart(set),
         ];
-        let mut requests = plans.iter().flat_map(actions).flat_map(Action::requests);
+        let mut actions = plans.iter().flat_map(actions);
         // A Secret may hold the authority. The doctor does not look at its data.
-        if requests.any(|request| request.endpoint.https && request.auth.is_none()) {
+        if actions.any(Action::needs_the_servers_authority) {
             let or_secret = match set.drain_plan() {
                 Some(_) => ", or give the plan a Secret that has ca.crt",
                 None => "",

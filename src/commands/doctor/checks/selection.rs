@@ -10,7 +10,7 @@ use crate::{
     cluster::objects,
     commands::{
         doctor::inventory::{BUDGETS, Set},
-        json::entries,
+        json,
     },
     model::{budget::Budget, labels::Labels},
 };
@@ -41,9 +41,7 @@ impl<'a> Selection<'a> {
         let mut all = Vec::new();
         let mut positions = BTreeMap::<_, Vec<_>>::new();
         for (position, set) in facts.sets.iter().enumerate() {
-            let labels: Labels = entries(&set.object.json, "/spec/template/metadata/labels")
-                .filter_map(|(key, value)| Some((key, value.as_str()?)))
-                .collect();
+            let labels = json::labels(&set.object.json, "/spec/template/metadata/labels");
             for label in labels.iter().map(Some).chain([None]) {
                 let key = key(set.object.namespace(), label);
                 positions.entry(key).or_default().push(position);
