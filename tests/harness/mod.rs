@@ -70,7 +70,7 @@ pub use ledgers::ledger_in;
 pub use logs::LogLine;
 pub use manifests::Registration;
 pub use mirrors::MIRROR;
-pub use network::{Families, Network, free_port};
+pub use network::{Families, Network, claim, free_port};
 pub use outages::Outage;
 pub use pki::{Authority, Identity};
 pub use plain_http::{Answer, call};

@@ -1,8 +1,17 @@
 //! Addresses for pods and ports for servers.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener};
-use std::sync::LazyLock;
+use std::ops::Range;
 use std::sync::atomic::{AtomicU16, Ordering};
+use std::sync::{LazyLock, Mutex};
+
+use super::lock;
+
+/// Ports below the kernel's ephemeral range, so that no client takes one while its server is down.
+const PORTS: Range<u16> = 20_000..31_000;
+const PORTS_IN_A_BLOCK: u16 = 100;
+/// The second number of a loopback pod's address.
+const ADDRESS_BLOCKS: Range<u16> = 16..255;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Network {
@@ -41,8 +50,10 @@ impl Network {
     /// An address that no other pod of this process has had.
     pub(super) fn fresh_address(self) -> Ipv4Addr {
         static NEXT: AtomicU16 = AtomicU16::new(0);
-        // Keeps two programs on one machine apart.
-        static BLOCK: LazyLock<u8> = LazyLock::new(|| fastrand::u8(16..255));
+        static BLOCK: LazyLock<u8> = LazyLock::new(|| {
+            let block = claim(Ipv4Addr::new(127, 0, 0, 2), ADDRESS_BLOCKS);
+            u8::try_from(block).expect("at most 254")
+        });
         let index = NEXT.fetch_add(1, Ordering::Relaxed);
         let high = u8::try_from(index / 250 + 1).expect("a free pod address");
         let low = u8::try_from(index % 250 + 1).expect("at most 250");
@@ -76,12 +87,36 @@ impl Families {
     }
 }
 
-/// A free loopback port below the kernel's ephemeral range, so that no client takes it while its server is down.
+/// A free loopback port that no other test or demo on this machine is about to use.
 pub fn free_port() -> u16 {
-    static NEXT: LazyLock<AtomicU16> =
-        LazyLock::new(|| AtomicU16::new(fastrand::u16(20_000..31_000)));
-    std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed))
-        .take(1000)
-        .find(|&port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok())
-        .expect("a free port")
+    static UNUSED: Mutex<Range<u16>> = Mutex::new(0..0);
+    let mut unused = lock(&UNUSED);
+    loop {
+        if let Some(port) =
+            unused.find(|&port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok())
+        {
+            return port;
+        }
+        let blocks = 0..(PORTS.end - PORTS.start) / PORTS_IN_A_BLOCK;
+        let first = PORTS.start + claim(Ipv4Addr::new(127, 0, 0, 3), blocks) * PORTS_IN_A_BLOCK;
+        *unused = first..first + PORTS_IN_A_BLOCK;
+    }
+}
+
+/// Takes one of these numbers for as long as this process lives. Several tests and demos can run at once, so each
+/// number has a port on the address `register`, and belongs to whoever listens there.
+pub fn claim(register: Ipv4Addr, mut numbers: Range<u16>) -> u16 {
+    const FIRST_PORT: u16 = 19_000;
+    static CLAIMS: Mutex<Vec<TcpListener>> = Mutex::new(Vec::new());
+    let take = |number| {
+        Some((
+            number,
+            TcpListener::bind((register, FIRST_PORT + number)).ok()?,
+        ))
+    };
+    let (number, listener) = numbers
+        .find_map(take)
+        .expect("a number that nobody has claimed");
+    lock(&CLAIMS).push(listener);
+    number
 }

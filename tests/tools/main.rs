@@ -13,6 +13,7 @@ mod harness;
 mod alerts;
 mod apps;
 mod chart;
+mod claims;
 mod demo;
 mod doctor;
 mod get_tools;
