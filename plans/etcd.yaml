@@ -130,3 +130,6 @@ spec:
       until: "!response.json.members.exists(m, m.ID == saved.id || has(m.name) && m.name == pod.name)"
       interval: 1s
       progress: pod.name + ' is still in the member list'
+
+  probes:
+    - path: /version

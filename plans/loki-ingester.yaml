@@ -52,3 +52,11 @@ spec:
       read: {method: GET, path: /ingester/prepare_partition_downscale}
       if: "!(read.status in [404, 405])"
       http: {method: DELETE, path: /ingester/prepare_partition_downscale}
+
+  probes:
+    - path: /ingester/prepare_shutdown
+      prepared: response.text.trim() == 'set'
+    # Only on Kafka.
+    - path: /ingester/prepare_partition_downscale
+      optional: true
+      prepared: response.json.timestamp > 0

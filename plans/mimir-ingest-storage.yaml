@@ -34,3 +34,8 @@ spec:
     - name: activate-partition
       only: scaleDown
       http: {method: DELETE, path: /ingester/prepare-partition-downscale}
+
+  probes:
+    # The marker of prepare-shutdown is not asked for, since a pod that stays keeps it.
+    - path: /ingester/prepare-partition-downscale
+      prepared: response.json.timestamp > 0

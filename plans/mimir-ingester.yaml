@@ -37,3 +37,9 @@ spec:
     - name: make-writable
       only: scaleDown
       http: {method: DELETE, path: /ingester/prepare-instance-ring-downscale}
+
+  probes:
+    - path: /ingester/prepare-shutdown
+      prepared: response.text.trim() == 'set'
+    - path: /ingester/prepare-instance-ring-downscale
+      prepared: response.json.timestamp > 0

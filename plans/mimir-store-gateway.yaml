@@ -26,3 +26,7 @@ spec:
     - name: clear-marker
       only: scaleDown
       http: {method: DELETE, path: /store-gateway/prepare-shutdown}
+
+  probes:
+    - path: /store-gateway/prepare-shutdown
+      prepared: response.text.trim() == 'set'

@@ -180,3 +180,10 @@ spec:
       until: response.json.exists(node, node.name == pod.name)
       interval: 2s
       progress: "'the node has not joined the cluster'"
+
+  probes:
+    - path: /_cluster/settings?filter_path=*.cluster.routing.allocation.exclude._name
+      prepared: >-
+        response.json.size() > 0 &&
+        response.json[has(response.json.transient) ? 'transient' : 'persistent']
+          .cluster.routing.allocation.exclude._name.split(',').exists(name, name.trim() == pod.name)

@@ -97,3 +97,6 @@ spec:
       progress: "'no other member is the primary yet'"
       interval: 1s
       timeout: 5m
+
+  probes:
+    - path: /cluster

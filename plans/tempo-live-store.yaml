@@ -53,3 +53,9 @@ spec:
     - name: activate-partition
       only: scaleDown
       http: {method: DELETE, path: /live-store/prepare-partition-downscale}
+
+  probes:
+    - path: /live-store/prepare-downscale
+      prepared: response.text.trim() == 'set'
+    - path: /live-store/prepare-partition-downscale
+      prepared: response.json.timestamp > 0

@@ -339,7 +339,10 @@ impl Client {
         Ok(())
     }
 
-    async fn bounded<T>(&self, call: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    pub(super) async fn bounded<T>(
+        &self,
+        call: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
         let late = |_| {
             Error::Unanswered(format!(
                 "no answer from the API server within {}",
@@ -349,8 +352,8 @@ impl Client {
         timeout(self.timeout, call).await.map_err(late)?
     }
 
-    /// Sends one request, and records its span and metrics. A status other than 2xx is an error.
-    async fn send(
+    /// Sends one request, and records its span and metrics.
+    pub(super) async fn send_for_any_status(
         &self,
         method: Method,
         path: &str,
@@ -375,7 +378,20 @@ impl Client {
         self.metrics
             .api_request(&method, path, status, started.elapsed());
         traces::record_response(&span, status);
-        let response = response.map_err(|error| Error::transport(&error))?;
+        response.map_err(|error| Error::transport(&error))
+    }
+
+    /// The same, except that a status other than 2xx is an error.
+    async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        media_type: &'static str,
+        body: Vec<u8>,
+    ) -> Result<Response<Body>, Error> {
+        let response = self
+            .send_for_any_status(method, path, media_type, body)
+            .await?;
         if response.status().is_success() {
             return Ok(response);
         }

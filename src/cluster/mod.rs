@@ -15,6 +15,7 @@ pub mod objects;
 mod page;
 pub mod paths;
 pub mod permissions;
+mod pod_proxy;
 pub mod proxy;
 pub mod references;
 pub mod registrations;

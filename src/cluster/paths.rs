@@ -4,6 +4,7 @@
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::model::{
+    endpoint::Endpoint,
     scope::Scope,
     workload::{Key, Kind},
 };
@@ -143,6 +144,17 @@ impl std::fmt::Display for Resource {
 
 pub fn workload(namespace: &str, key: &Key) -> String {
     Resource::of(key.kind).object(namespace, &key.name)
+}
+
+/// The path at which the API server passes a request on to a pod's endpoint.
+pub fn through_pod_proxy(namespace: &str, pod: &str, port: u16, endpoint: &Endpoint) -> String {
+    let scheme = if endpoint.https { "https:" } else { "" };
+    let pod = utf8_percent_encode(pod, ENCODED);
+    format!(
+        "{}/{scheme}{pod}:{port}/proxy{}",
+        PODS.collection(namespace),
+        endpoint.path
+    )
 }
 
 /// Adds one parameter, unless its value is empty.

@@ -125,6 +125,22 @@ impl Site {
         });
     }
 
+    /// Prepares a pod behind stepdown's back, and expects the doctor to find that and to give a fix that works.
+    #[track_caller]
+    pub fn assert_the_doctor_finds_a_post(&self, pod: &str, path: &str) {
+        self.fixture.probes_say(&[]);
+        eventually(&format!("{pod} to accept {path}"), || {
+            let answer = call(self.address(pod), &Method::POST, path, "")?;
+            (answer.status < 300)
+                .then_some(())
+                .ok_or(format!("{answer:?}"))
+        });
+        let phrase = format!("No scale-down is under way, but {path} shows");
+        let lines = self.fixture.probes_say(&[&phrase]);
+        self.fixture.apply_fix(&lines[0]);
+        self.fixture.probes_say(&[]);
+    }
+
     /// Waits until each pod of these sets says, at its prepare-downscale endpoint, that it is not prepared.
     #[track_caller]
     pub fn wait_until_none_is_prepared(&self, sets: &[&str], path: &str) {

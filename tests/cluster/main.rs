@@ -38,6 +38,7 @@ mod operations;
 mod overrides;
 mod plans;
 mod prepare;
+mod probes;
 mod restarts;
 mod rollouts;
 mod scaling;

@@ -24,6 +24,7 @@ mod budgets;
 mod cluster;
 mod containers;
 mod dns;
+mod doctor;
 mod drain_plans;
 mod endpoint;
 mod etcd;

@@ -1687,6 +1687,32 @@ spec:
               port:
                 description: "The port that the steps call: a number, or the name of a container's port."
                 x-kubernetes-int-or-string: true
+              probes:
+                description: >-
+                  GET requests that change nothing, which `stepdown doctor --probe` may send to
+                  any pod.
+                items:
+                  description: >-
+                    A GET request that shows whether a pod serves a path, and whether it is
+                    prepared to leave.
+                  properties:
+                    optional:
+                      description: Whether a pod may lack the path, so that a 404, a 405 or a 501 is no fault.
+                      type: boolean
+                    path:
+                      description: The path and the query, without expressions.
+                      type: string
+                    port:
+                      description: The port, in place of the plan's.
+                      x-kubernetes-int-or-string: true
+                    prepared:
+                      description: >-
+                        A CEL expression that holds if the pod is prepared to leave. It can use
+                        response, pod.name and params.
+                      type: string
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
               remove:
                 description: >-
                   Steps that take the pod out of its cluster. Once the first has begun, the pod

@@ -17,7 +17,9 @@ use crate::{
     commands::json::text,
     model::{
         Timestamp,
+        call::Reply,
         following::{self, Reference, Source},
+        plan::Probe,
         scope::Scope,
         workload::{self, Workload},
     },
@@ -183,6 +185,23 @@ pub struct DryRun {
     pub answer: Result<Vec<String>, Error>,
 }
 
+/// What one set's pods answered to its probes.
+pub struct Probed {
+    pub set: Workload,
+    pub answers: Vec<Answer>,
+    /// Why its pods may have good reason to be prepared, if they may.
+    pub unsettled: Option<String>,
+}
+
+/// What one pod answered to one probe.
+pub struct Answer {
+    pub probe: Probe,
+    pub pod: String,
+    /// The number of the probe's port, if the pod has that port.
+    pub port: Option<u16>,
+    pub reply: Reply,
+}
+
 /// Everything that was read, and a record of what could not be.
 pub struct Inventory {
     pub objects: Vec<Object>,
@@ -200,6 +219,8 @@ pub struct Inventory {
     /// resource, `None` if it is not served, or why it could not be asked.
     pub mirrored_kinds: BTreeMap<(String, String), Result<Option<Resource>, String>>,
     pub dry_runs: Vec<DryRun>,
+    /// This is `None` unless the user asked for probes. The error says why none could be sent.
+    pub probed: Option<Result<Vec<Probed>, String>>,
     /// The positions in `objects`, by namespace and name, once [`Self::index_by_name`] has run.
     pub positions: Option<BTreeMap<(String, String), Vec<usize>>>,
 }
@@ -215,6 +236,7 @@ impl Inventory {
             unserved: vec![],
             mirrored_kinds: BTreeMap::new(),
             dry_runs: vec![],
+            probed: None,
             positions: None,
         }
     }

@@ -1,6 +1,6 @@
 //! `stepdown doctor` checks an installation and says how to fix what is wrong with it.
 //!
-//! A cluster ([`live`]) or manifests ([`files`]) fill an [`inventory`]. The pure functions in
+//! A cluster ([`live`], and [`probing`] on request) or manifests ([`files`]) fill an [`inventory`]. The pure functions in
 //! [`checks`] turn that into a [`report`], which is printed as text ([`render`]) or as data.
 
 mod allowance;
@@ -11,6 +11,7 @@ mod files;
 mod installation;
 mod inventory;
 mod live;
+mod probing;
 mod render;
 mod report;
 mod syntax;
@@ -34,6 +35,9 @@ pub struct Args {
     /// Also read the folders within a folder
     #[arg(short = 'R', long, requires = "filename")]
     recursive: bool,
+    /// Also send each ready pod the GET requests that its plan declares as safe
+    #[arg(long, conflicts_with = "filename")]
+    probe: bool,
     /// Format of the report
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Format,
@@ -45,7 +49,11 @@ impl Args {
     pub async fn run(self) -> Result<ExitCode, Failure> {
         let (inventory, passed_over) = if self.filename.is_empty() {
             let (client, scope) = self.connection.connect().await?;
-            (live::read(&client, &scope).await?, Vec::new())
+            let mut inventory = live::read(&client, &scope).await?;
+            if self.probe {
+                inventory.probed = Some(probing::run(&client, &inventory).await);
+            }
+            (inventory, Vec::new())
         } else {
             files::read(
                 &self.filename,

@@ -71,6 +71,8 @@ codes! {
     VolumeDeleted = "volume-deleted",
     VolumeKept = "volume-kept",
     PodCaMissing = "pod-ca-missing",
+    EndpointWrong = "endpoint-wrong",
+    PodPrepared = "pod-prepared",
     NotAString = "not-a-string",
 }
 
@@ -114,7 +116,7 @@ pub struct Report {
     pub verdict: Health,
     pub findings: Vec<Finding>,
     pub unchecked: Vec<Unchecked>,
-    /// What the dry runs proved.
+    /// What the dry runs and the probes proved.
     #[serde(skip)]
     pub proofs: Vec<String>,
 }
@@ -171,7 +173,7 @@ impl Report {
         self.verdict = self.verdict.max(Health::Unknown);
     }
 
-    /// Records something that a dry run showed to work.
+    /// Records something that a dry run or a probe showed to work.
     pub fn prove(&mut self, proof: impl AsRef<str>) {
         self.proofs.push(clean(proof));
     }

@@ -1,5 +1,5 @@
 //! A replica of the server that only looks: it has the same caches and decisions, and no way to
-//! write a ledger or call a pod.
+//! write a ledger or prepare a pod.
 
 mod servers;
 

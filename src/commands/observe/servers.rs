@@ -23,7 +23,7 @@ use crate::{
 /// with this label are looked at.
 const LABEL: &str = "app.kubernetes.io/name=stepdown";
 
-#[derive(Debug, Args)]
+#[derive(Debug, Default, Args)]
 pub struct Overrides {
     /// A flag of the server, in place of what its Deployment says; may be repeated
     #[arg(long, value_name = "FLAG", allow_hyphen_values = true, global = true)]

@@ -159,15 +159,6 @@ impl Status {
         is_late.then_some(if is_current { 1 } else { CANNOT_TELL })
     }
 
-    /// Whether the user asked to see this group.
-    fn shows(&self, index: &Index, group: &str, sets: &[Arc<Workload>]) -> bool {
-        match &self.group {
-            None => sets.iter().any(|set| survey::is_managed(index, set)),
-            Some(Choice::Group(name)) => name == group,
-            Some(Choice::Set(key)) => sets.iter().any(|set| set.key == *key),
-        }
-    }
-
     /// Builds the report for every namespace, and also returns whether all the watches are live.
     async fn look(&self, observer: &Observer, scope: &Scope) -> Result<(Report, bool), Failure> {
         let mut report = Report::default();
@@ -175,9 +166,14 @@ impl Status {
         for namespace in observer.services.cache.namespaces() {
             let is_live = observer.services.cache.trust(&namespace).is_ok();
             is_current &= is_live;
-            let notes = self
-                .look_in(observer, &namespace, is_live, &mut report)
-                .await;
+            let notes = look_in(
+                self.group.as_ref(),
+                observer,
+                &namespace,
+                is_live,
+                &mut report,
+            )
+            .await;
             for note in notes {
                 report.notes.push(clean(if *scope == Scope::Cluster {
                     format!("in {namespace}, {note}")
@@ -191,80 +187,113 @@ impl Status {
         }
         Ok((report, is_current))
     }
+}
 
-    /// Adds one namespace's groups to the report, and returns the notes about that namespace.
-    async fn look_in(
-        &self,
-        observer: &Observer,
-        namespace: &str,
-        is_live: bool,
-        report: &mut Report,
-    ) -> Vec<String> {
-        let shown = |index: &Index| {
-            let mut groups = survey::groups(index);
-            groups.retain(|name, sets| self.shows(index, name, sets));
-            groups
-        };
-        if observer.services.cache.read(namespace, shown).is_empty() {
-            return Vec::new();
-        }
-        let tracked = observer.tracked(namespace).await;
-        let server = observer.server(namespace);
-        let mut notes = Vec::from_iter(observer.blind_spot(namespace).await);
-        if !is_live {
-            notes.push("the API server has stopped answering, so this is out of date".to_owned());
-        }
-        // The notes so far each mean that we may be missing something, so no group counts as
-        // settled.
-        let is_blind = !notes.is_empty();
-        if let Err(failure) = &tracked {
-            notes.push(format!("the zone tracker cannot be read: {failure}"));
-        }
-        notes.extend(observer.hidden_budgets(namespace));
-        let hidden_plans = observer.hidden_drain_plans(namespace);
-        let mut names_a_plan = false;
-
-        let config = &server.config;
-        let tracked = tracked.unwrap_or_default();
-        if let Some(left) = observer.quiet_period(namespace) {
-            let left = span(seconds_left(left));
-            notes.push(format!(
-                "the ledger was once rebuilt; its quiet period is over, or will be within {left}"
-            ));
-        }
-        observer.services.cache.read(namespace, |index| {
-            for (name, sets) in shown(index) {
-                let ledger = sets
-                    .first()
-                    .map(|set| LedgerName::of(set))
-                    .unwrap_or_default();
-                let copy = index.ledgers.get_or_empty(&ledger);
-                let now = &observer.services.process.now(&copy);
-                let survey = Survey {
-                    view: View {
-                        index,
-                        ledger: &copy.ledger,
-                        now,
-                        grace: config.grace,
-                    },
-                    tracked: &tracked,
-                    rollouts: config.rollouts.is_some(),
-                    rules: config.rules,
-                    evictions: config.evictions,
-                    sees_drain_plans: hidden_plans.is_none(),
-                };
-                names_a_plan |= sets.iter().any(|set| set.settings.drain_plan().is_some());
-                let mut group = survey.group(namespace, &name, &sets);
-                if is_blind && group.state == State::Settled {
-                    group.state = State::Unknown;
-                }
-                report.groups.push(group);
-            }
-        });
-        if let Some(why) = hidden_plans.filter(|_| names_a_plan) {
-            notes.push(format!("{why}, so an unknown or invalid plan is not shown"));
-        }
-        notes.extend(server.caveat());
-        notes
+/// Says why the set's group cannot be called settled, or returns `None` if it is.
+pub async fn why_unsettled(observer: &Observer, set: &Workload) -> Option<String> {
+    let is_live = observer.services.cache.trust(&set.namespace).is_ok();
+    let choice = Choice::Set(set.key.clone());
+    let mut report = Report::default();
+    let notes = look_in(
+        Some(&choice),
+        observer,
+        &set.namespace,
+        is_live,
+        &mut report,
+    )
+    .await;
+    match report.groups.first().map(|group| group.state) {
+        Some(State::Settled) => None,
+        Some(State::Busy) => Some(format!(
+            "`stepdown status {}` shows the group as busy",
+            spell_set(&set.key)
+        )),
+        Some(State::Unknown) => Some(notes.into_iter().next().unwrap_or_default()),
+        None => Some("the set has gone".to_owned()),
     }
+}
+
+/// Whether the user asked to see this group.
+fn shows(choice: Option<&Choice>, index: &Index, group: &str, sets: &[Arc<Workload>]) -> bool {
+    match choice {
+        None => sets.iter().any(|set| survey::is_managed(index, set)),
+        Some(Choice::Group(name)) => name == group,
+        Some(Choice::Set(key)) => sets.iter().any(|set| set.key == *key),
+    }
+}
+
+/// Adds one namespace's groups to the report, and returns the notes about that namespace.
+async fn look_in(
+    choice: Option<&Choice>,
+    observer: &Observer,
+    namespace: &str,
+    is_live: bool,
+    report: &mut Report,
+) -> Vec<String> {
+    let shown = |index: &Index| {
+        let mut groups = survey::groups(index);
+        groups.retain(|name, sets| shows(choice, index, name, sets));
+        groups
+    };
+    if observer.services.cache.read(namespace, shown).is_empty() {
+        return Vec::new();
+    }
+    let tracked = observer.tracked(namespace).await;
+    let server = observer.server(namespace);
+    let mut notes = Vec::from_iter(observer.blind_spot(namespace).await);
+    if !is_live {
+        notes.push("the API server has stopped answering, so this is out of date".to_owned());
+    }
+    // The notes so far each mean that we may be missing something, so no group counts as
+    // settled.
+    let is_blind = !notes.is_empty();
+    if let Err(failure) = &tracked {
+        notes.push(format!("the zone tracker cannot be read: {failure}"));
+    }
+    notes.extend(observer.hidden_budgets(namespace));
+    let hidden_plans = observer.hidden_drain_plans(namespace);
+    let mut names_a_plan = false;
+
+    let config = &server.config;
+    let tracked = tracked.unwrap_or_default();
+    if let Some(left) = observer.quiet_period(namespace) {
+        let left = span(seconds_left(left));
+        notes.push(format!(
+            "the ledger was once rebuilt; its quiet period is over, or will be within {left}"
+        ));
+    }
+    observer.services.cache.read(namespace, |index| {
+        for (name, sets) in shown(index) {
+            let ledger = sets
+                .first()
+                .map(|set| LedgerName::of(set))
+                .unwrap_or_default();
+            let copy = index.ledgers.get_or_empty(&ledger);
+            let now = &observer.services.process.now(&copy);
+            let survey = Survey {
+                view: View {
+                    index,
+                    ledger: &copy.ledger,
+                    now,
+                    grace: config.grace,
+                },
+                tracked: &tracked,
+                rollouts: config.rollouts.is_some(),
+                rules: config.rules,
+                evictions: config.evictions,
+                sees_drain_plans: hidden_plans.is_none(),
+            };
+            names_a_plan |= sets.iter().any(|set| set.settings.drain_plan().is_some());
+            let mut group = survey.group(namespace, &name, &sets);
+            if is_blind && group.state == State::Settled {
+                group.state = State::Unknown;
+            }
+            report.groups.push(group);
+        }
+    });
+    if let Some(why) = hidden_plans.filter(|_| names_a_plan) {
+        notes.push(format!("{why}, so an unknown or invalid plan is not shown"));
+    }
+    notes.extend(server.caveat());
+    notes
 }

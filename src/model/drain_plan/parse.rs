@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 
 use super::{
     Fault,
-    spec::{HttpSpec, Spec, StepSpec},
+    spec::{HttpSpec, ProbeSpec, Spec, StepSpec},
     step_label,
 };
 use crate::model::endpoint::Port;
@@ -40,6 +40,9 @@ fn read_quoted_ports(spec: &mut Spec) {
         }
     }
     read(&mut spec.port);
+    for probe in &mut spec.probes {
+        read(&mut probe.port);
+    }
     let mut steps: Vec<&mut StepSpec> = [
         &mut spec.check,
         &mut spec.hand_over,
@@ -71,6 +74,13 @@ fn check_plan(fields: &Map<String, Value>) -> Result<(), String> {
                 let label = step_label(field, index, step["name"].as_str().unwrap_or_default());
                 let step = (step.as_object()).ok_or_else(|| format!("{label}: expected a map"))?;
                 check_step(step).map_err(|fault| format!("{label}, {fault}"))?;
+            }
+        } else if let Some(probes) = value.as_array().filter(|_| field == "probes") {
+            for (number, probe) in (1..).zip(probes) {
+                for (field, value) in probe.as_object().into_iter().flatten() {
+                    check_field::<ProbeSpec>(json!({}), field, value)
+                        .map_err(|fault| format!("probe {number}, {fault}"))?;
+                }
             }
         }
         check_field::<Spec>(json!({}), field, value).map_err(|fault| fault.to_string())?;

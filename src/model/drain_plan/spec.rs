@@ -40,6 +40,10 @@ pub struct Spec {
     pub clean_up: Vec<StepSpec>,
     /// Steps that run when a replacement is ready, or an ordinal that was scaled away is.
     pub resume: Vec<StepSpec>,
+    /// GET requests that change nothing, which `stepdown doctor --probe` may send to any pod.
+    // A drain's revision is a digest of the serialized plan, and probes are no part of a drain.
+    #[serde(skip_serializing)]
+    pub probes: Vec<ProbeSpec>,
 }
 
 impl Spec {
@@ -114,6 +118,22 @@ pub struct StepSpec {
     pub progress: Option<String>,
     /// The step that takes this one back if the pod stays.
     pub undo: Option<Box<StepSpec>>,
+}
+
+/// A GET request that shows whether a pod serves a path, and whether it is prepared to leave.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields)]
+pub struct ProbeSpec {
+    /// The path and the query, without expressions.
+    pub path: String,
+    /// The port, in place of the plan's.
+    pub port: Option<Port>,
+    /// Whether a pod may lack the path, so that a 404, a 405 or a 501 is no fault.
+    pub optional: bool,
+    /// A CEL expression that holds if the pod is prepared to leave. It can use response, pod.name
+    /// and params.
+    pub prepared: Option<String>,
 }
 
 /// One HTTP call.

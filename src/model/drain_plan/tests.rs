@@ -277,3 +277,29 @@ fn is_leader_is_one_step_that_only_asks() {
             .contains("isLeader: expected one step")
     );
 }
+
+#[test]
+fn a_probe_is_a_plain_get_that_cannot_leave_its_pod() {
+    let plan = "{drain: [{name: a, wait: 1s}], probes: [FIELDS]}";
+    assert_refused(
+        plan,
+        r#"
+        {} => probe 1, path: a probe needs a path
+        {path: /a}, {path: /b, method: POST} => probe 2, method: unknown field
+        {path: /a, headers: {A: b}} => probe 1, headers: unknown field
+        {path: "/{{ pod.name }}"} => probe 1, path: a probe's path holds no expression
+        {path: //other/a} => probe 1, path: expected a path
+        {path: ../a} => probe 1, path: a probe's path holds no segment of dots
+        {path: /a/%2e%2E%2Fb} => probe 1, path: a probe's path holds no segment of dots
+        {path: /a, port: 0} => probe 1, port:
+        {path: /a, prepared: saved.id} => probe 1, prepared:
+        {path: /a, prepared: "pod.zone == ''"} => probe 1, prepared: of the pod's fields
+        {path: /a, prepared: response.body} => probe 1, prepared: there is no response.body
+        {path: /a}, {path: /a}, {path: /a}, {path: /a}, {path: /a} => probes: a plan has at most 4
+        "#,
+    );
+    let valid =
+        r#"{path: "a?b=..", port: "81", prepared: response.text == pod.name + params.port}"#;
+    let spec = read(&plan.replace("FIELDS", valid)).unwrap();
+    assert_eq!(spec.probes[0].port, Some(Port::Number(81)));
+}

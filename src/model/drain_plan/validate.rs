@@ -6,19 +6,22 @@ use std::{
     time::Duration,
 };
 
+use percent_encoding::percent_decode_str;
+
 use super::{
     COMMON_PARAMS, Fault, duration, quote,
-    spec::{Auth, Callee, HttpSpec, Occasion, Spec, StepSpec},
+    spec::{Auth, Callee, HttpSpec, Occasion, ProbeSpec, Spec, StepSpec},
     step_label,
 };
 use crate::model::{
-    endpoint::Port,
+    endpoint::{Port, parse_path},
     expression::{self, template},
     names::{is_dns_label, is_object_name},
     text::excerpt,
 };
 
 const MOST_STEPS: usize = 32;
+const MOST_PROBES: usize = 4;
 const MOST_HEADERS: usize = 16;
 const MOST_SAVED_BY_A_STEP: usize = 16;
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
@@ -75,7 +78,42 @@ pub fn plan(spec: &Spec) -> Result<(), String> {
                 .map_err(|fault| format!("{}, {fault}", step_label(list, index, &step.name)))?;
         }
     }
+    for (number, each) in (1..).zip(&spec.probes) {
+        probe(each, spec).map_err(|fault| format!("probe {number}, {fault}"))?;
+    }
     Ok(())
+}
+
+fn probe(probe: &ProbeSpec, spec: &Spec) -> Result<(), Fault> {
+    connection(probe.port.as_ref(), None)?;
+    require(!probe.path.is_empty(), "path", "a probe needs a path")?;
+    require(
+        !probe.path.contains("{{"),
+        "path",
+        "a probe's path holds no expression",
+    )?;
+    let path = parse_path(&probe.path).map_err(|reason| Fault::new("path", reason))?;
+    // The doctor appends the path to one of the API server's, and calls that with its user's rights.
+    let path = percent_decode_str(path.split('?').next().unwrap_or_default()).decode_utf8_lossy();
+    require(
+        !path.split('/').any(|segment| matches!(segment, "." | "..")),
+        "path",
+        "a probe's path holds no segment of dots",
+    )?;
+    let prepared = probe.prepared.as_deref();
+    let pod_fields = prepared.map(|source| expression::fields(source, "pod"));
+    require(
+        pod_fields.iter().flatten().all(|field| field == "name"),
+        "prepared",
+        "of the pod's fields, a probe has only pod.name",
+    )?;
+    let scope = Scope {
+        list: "probes",
+        params: &spec.params,
+        saved_on_scale_down: None,
+        saved_on_restart: None,
+    };
+    scope.expression("prepared", prepared, &["pod", "params", "response"])
 }
 
 fn require(holds: bool, field: &str, reason: impl Into<String>) -> Result<(), Fault> {
@@ -115,6 +153,11 @@ fn settings(spec: &Spec) -> Result<(), Fault> {
         before_the_pod_goes.iter().any(|steps| !steps.is_empty()) || spec.is_leader.is_some(),
         "spec",
         "a plan needs isLeader, or a step in check, handOver, drain or remove",
+    )?;
+    require(
+        spec.probes.len() <= MOST_PROBES,
+        "probes",
+        format!("a plan has at most {MOST_PROBES} probes"),
     )?;
     let steps: usize = spec.lists().iter().map(|(_, steps)| steps.len()).sum();
     require(

@@ -8,6 +8,7 @@
 
 mod catalog;
 mod named;
+mod probe;
 mod step;
 
 use std::{collections::BTreeMap, sync::Arc};
@@ -17,6 +18,7 @@ use serde::{Deserialize, Serialize};
 pub use self::{
     catalog::Catalog,
     named::Named,
+    probe::Probe,
     step::{Action, DELAY_STEP, PREPARE_STEP, Request, Stage, Step, Until},
 };
 use super::{

@@ -6,13 +6,13 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Action, Plan, Request, Stage, Step, UnknownFields, Until};
+use super::{Action, Plan, Probe, Request, Stage, Step, UnknownFields, Until};
 use crate::model::{
     drain_plan::{
         self, DrainPlan,
-        spec::{Auth, Callee, HttpSpec, Occasion, Scheme, Spec, StepSpec},
+        spec::{Auth, Callee, HttpSpec, Occasion, ProbeSpec, Scheme, Spec, StepSpec},
     },
-    endpoint::{Endpoint, Port},
+    endpoint::{Endpoint, Port, parse_path},
     following::{self, DELAY},
     ledger::is_default,
     names::{first_few_of, is_dns_name},
@@ -71,6 +71,13 @@ pub(super) fn compile(
             min_replicas: spec.min_replicas,
         }),
     })
+}
+
+pub(super) fn probes(set: &Workload, spec: &Spec) -> Result<Vec<Probe>, String> {
+    let compiler = Compiler::new(set, spec)?;
+    (spec.probes.iter())
+        .map(|probe| compiler.probe(probe))
+        .collect()
 }
 
 /// The plan's parameters, with the set's values in place of the defaults.
@@ -211,10 +218,29 @@ impl<'a> Compiler<'a> {
         })
     }
 
-    fn request(&self, http: &HttpSpec, callee: &Callee) -> Result<Request, String> {
-        let port = http.port.as_ref().or(self.port.as_ref()).ok_or_else(|| {
+    fn probe(&self, probe: &ProbeSpec) -> Result<Probe, String> {
+        Ok(Probe {
+            endpoint: Endpoint {
+                https: self.https,
+                service: self.set.service_name.clone(),
+                port: self.port(probe.port.as_ref())?,
+                path: parse_path(&probe.path)?,
+            },
+            needs_credentials: self.auth.is_some(),
+            is_optional: probe.optional,
+            prepared: probe.prepared.clone(),
+            params: self.params.clone(),
+        })
+    }
+
+    /// A call's own port, or else the plan's.
+    fn port(&self, own: Option<&Port>) -> Result<Port, String> {
+        own.or(self.port.as_ref()).cloned().ok_or_else(|| {
             format!("port: the plan names no port, so the set needs {DRAIN_PLAN}.port")
-        })?;
+        })
+    }
+
+    fn request(&self, http: &HttpSpec, callee: &Callee) -> Result<Request, String> {
         // The plan's credentials are those of the set's own application.
         let is_elsewhere = callee.service_elsewhere(&self.set.namespace).is_some();
         let default_auth = self.auth.as_ref().filter(|_| !is_elsewhere);
@@ -223,7 +249,7 @@ impl<'a> Compiler<'a> {
             endpoint: Endpoint {
                 https: http.scheme.map_or(self.https, |own| own == Scheme::Https),
                 service: self.set.service_name.clone(),
-                port: port.clone(),
+                port: self.port(http.port.as_ref())?,
                 path: http.path.clone(),
             },
             headers: http.headers.clone(),

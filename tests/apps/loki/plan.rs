@@ -46,6 +46,14 @@ fn on_kafka_the_plan_gives_a_partition_up_and_takes_it_back_and_loses_no_line() 
     assert_eq!(loki.site.active_partitions(DISTRIBUTOR), Ok(vec![0, 1]));
 }
 
+#[test]
+fn the_doctor_finds_a_marker_that_was_set_by_hand() {
+    let loki = Loki::deploy_with(with_plan);
+    let path = format!("/{PREPARE_PATH}");
+    loki.site
+        .assert_the_doctor_finds_a_post("ingester-a-1", &path);
+}
+
 fn with_plan(set: Workload) -> Workload {
     set.without_endpoint()
         .annotation("stepdown.dev/drain-plan", "loki-ingester")

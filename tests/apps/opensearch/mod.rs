@@ -97,7 +97,12 @@ fn a_cancel_clears_our_exclusion_and_leaves_the_users() {
     search.wait_for_exclusions(Some("search-20,later"), None);
 
     // The user had excluded this very node.
+    search.site.fixture.probes_say(&[]);
     search.set("persistent", EXCLUDED_NAMES, Some("retired, search-2"));
+    search
+        .site
+        .fixture
+        .probes_say(&["shows search-2 as prepared"]);
     begin();
     cancel();
     search.wait_for_exclusions(Some("retired, search-2"), None);

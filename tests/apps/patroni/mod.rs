@@ -14,6 +14,7 @@ use rows::Writer;
 #[test]
 fn the_primary_hands_over_before_it_is_scaled_away() {
     let patroni = Patroni::deploy_with_plan(3);
+    patroni.site.fixture.probes_say(&[]);
     let writer = Writer::start(&patroni);
 
     patroni.scale(2);

@@ -60,6 +60,15 @@ fn the_plan_waits_as_long_as_tempo_remembers_a_partition_and_a_cancel_activates_
     assert!(fixture.outages(&["live-store-a"]).is_empty());
 }
 
+#[test]
+fn the_doctor_finds_a_partition_that_was_made_inactive_by_hand() {
+    let tempo = deploy(&["a"], &[], |set| with_plan(set, "5s"));
+    let path = "/live-store/prepare-partition-downscale";
+    tempo
+        .site
+        .assert_the_doctor_finds_a_post("live-store-a-1", path);
+}
+
 /// This shows that the first test would notice the damage, and that the plan is what prevents it.
 #[test]
 fn without_the_plan_the_same_scale_down_makes_every_query_fail() {

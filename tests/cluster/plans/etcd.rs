@@ -165,6 +165,7 @@ fn five_members_shrink_to_two_and_lose_no_write_although_leaders_leave_and_stepd
     let endings = Endings::of(&fixture, &etcd, &planned(etcd.set(5, &[])));
     let first = etcd.member("etcd-0");
     refresh_the_cache(&fixture);
+    fixture.probes_say(&[]);
 
     let leadership = Leadership::give_to(&etcd, "etcd-4");
     let writer = EtcdWriter::start(first);

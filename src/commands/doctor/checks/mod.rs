@@ -12,6 +12,7 @@ mod holding;
 mod mirror_access;
 pub mod mirrors;
 mod pod_tls;
+pub mod probes;
 mod registrations;
 mod selection;
 mod servers;
@@ -67,6 +68,7 @@ pub fn run(mut inventory: Inventory) -> Report {
         evictions::check,
         volumes::check,
         pod_tls::check,
+        probes::check,
     ] {
         check(&facts, &mut report);
     }
