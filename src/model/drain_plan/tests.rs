@@ -19,7 +19,7 @@ fn assert_refused(plan: &str, cases: &str) {
 
 #[test]
 fn the_examples_are_valid() {
-    let manual = include_str!("../../../docs/drain-plans.md");
+    let manual = include_str!("../../../docs/guides/writing-a-plan.md");
     let example_in = |page: &str| {
         let example = page
             .split("```")

@@ -17,7 +17,7 @@ const ONE_CALL: &str = "drain: [{name: leave, http: {method: POST, path: /leave}
 const PORT_PARAM: &str = "stepdown.dev/drain-plan.port";
 
 fn example_of_the_docs() -> Value {
-    let page = include_str!("../../../docs/drain-plans.md");
+    let page = include_str!("../../../docs/guides/writing-a-plan.md");
     let mut blocks = page
         .split("```")
         .filter_map(|part| part.strip_prefix("yaml"));
