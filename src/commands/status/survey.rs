@@ -16,7 +16,6 @@ use crate::{
         names::{counted, first_few},
         ordinals::Ordinal,
         pod::Pod,
-        settings::GROUP,
         target::{TARGET, Target},
         workload::Workload,
     },
@@ -302,10 +301,7 @@ impl Survey<'_> {
     }
 
     fn absent_zones(&self, group: &str) -> Vec<Wait> {
-        let zones = self
-            .view
-            .index
-            .absent_zones(|labels| labels.get(GROUP) == Some(group));
+        let zones = self.view.index.absent_zones(Some(group), None);
         let wait = |zone: AbsentZone<'_>| Wait {
             set: zone.name.to_owned(),
             kind: WaitKind::Absent,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Coverage, Index};
-use crate::model::{labels::Labels, pod::Pod};
+use crate::model::{labels::Labels, pod::Pod, settings::GROUP};
 
 pub struct AbsentZone<'a> {
     /// The name that its set had.
@@ -14,8 +14,16 @@ pub struct AbsentZone<'a> {
 }
 
 impl Index {
-    /// The absent zones whose set or pods bear labels that `selects` accepts.
-    pub fn absent_zones(&self, selects: impl Fn(&Labels) -> bool) -> Vec<AbsentZone<'_>> {
+    /// The absent zones that belong to this group or to this budget, going by their set or their pods.
+    pub fn absent_zones(
+        &self,
+        group: Option<&str>,
+        budget: Option<&Coverage>,
+    ) -> Vec<AbsentZone<'_>> {
+        let belongs = |its_group: Option<&str>, labels: &Labels| {
+            (group.is_some() && its_group == group)
+                || budget.is_some_and(|coverage| labels.contains_all(&coverage.budget.selector))
+        };
         let mut by_name = BTreeMap::<&str, Vec<&Pod>>::new();
         for pod in self.orphans.iter().filter_map(|name| self.pods.get(name)) {
             let has_set = super::possible_sets(&pod.name).any(|key| self.sets.contains_key(&key));
@@ -26,8 +34,10 @@ impl Index {
         let mut zones = Vec::new();
         for (name, pods) in by_name {
             let former = self.deleted_sets.get(name);
-            if former.is_some_and(|set| selects(&set.settings.labels))
-                || pods.iter().any(|pod| selects(&pod.labels))
+            if former.is_some_and(|set| belongs(set.settings.group(), &set.settings.labels))
+                || pods
+                    .iter()
+                    .any(|pod| belongs(pod.labels.get(GROUP), &pod.labels))
             {
                 let expected = former.map_or(0, |set| set.shape.replicas);
                 let missing = expected.saturating_sub(pods.len().try_into().unwrap_or(u32::MAX));
@@ -42,7 +52,7 @@ impl Index {
     }
 
     pub fn absent_zones_of(&self, coverage: &Coverage) -> Vec<AbsentZone<'_>> {
-        self.absent_zones(|labels| labels.contains_all(&coverage.budget.selector))
+        self.absent_zones(None, Some(coverage))
     }
 
     /// Whether a budget has at least two zones to weigh. One whose set is absent still counts.

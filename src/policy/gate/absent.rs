@@ -4,7 +4,6 @@ use super::View;
 use crate::{
     model::{
         index::{AbsentZone, Coverage},
-        settings::GROUP,
         workload::Workload,
     },
     policy::refusal::{Down, Refusal},
@@ -13,7 +12,7 @@ use crate::{
 /// Refuses a scale-down while a zone of the set's group is absent. That zone's minimum time and its
 /// unclean exits went with its set, so nothing shows that the next zone may shrink.
 pub(super) fn check_scale_down(view: View<'_>, set: &Workload) -> Result<(), Refusal> {
-    match zones(view, set, None).first() {
+    match view.index.absent_zones(set.settings.group(), None).first() {
         Some(zone) => Err(refusal(zone)),
         None => Ok(()),
     }
@@ -26,19 +25,11 @@ pub(super) fn check_replacement(
     set: &Workload,
     budget: Option<&Coverage>,
 ) -> Result<(), Refusal> {
-    let zones = zones(view, set, budget);
+    let zones = view.index.absent_zones(set.settings.group(), budget);
     match zones.iter().find(|zone| down_in(zone).total() > 0) {
         Some(zone) => Err(refusal(zone)),
         None => Ok(()),
     }
-}
-
-fn zones<'a>(view: View<'a>, set: &Workload, budget: Option<&Coverage>) -> Vec<AbsentZone<'a>> {
-    let group = set.settings.group();
-    view.index.absent_zones(|labels| {
-        (group.is_some() && labels.get(GROUP) == group)
-            || budget.is_some_and(|coverage| labels.contains_all(&coverage.budget.selector))
-    })
 }
 
 fn down_in(zone: &AbsentZone<'_>) -> Down {

@@ -137,6 +137,17 @@ fn the_pods_of_an_absent_set_count_for_the_other_zones() {
 }
 
 #[test]
+fn an_absent_set_counts_also_if_an_annotation_named_its_group() {
+    let fixture = setup().start();
+    let zone = |name| Workload::prepared(name, 2).annotation("rollout-group", "db");
+    fixture.deploy_all(&[zone("db-a"), zone("db-b")]);
+    fixture.wait_for_verdict("db-b", 1, None);
+
+    orphan(&fixture, "db-a");
+    fixture.wait_for_verdict("db-b", 1, Some(ABSENT));
+}
+
+#[test]
 fn a_kruise_set_with_a_start_must_say_how_that_is_read_before_it_adopts_pods() {
     let fixture = setup_with_kruise().start();
     let set = Workload::prepared("db", 3);
