@@ -48,16 +48,65 @@ pub fn prune(index: &Index, ledger: &mut Ledger, now: &Now) {
 
 /// A clock that was wrong must not make anything wait until the time that it wrote.
 fn correct_future_times(record: &mut SetRecord, now: &Now) {
-    let exits = record
-        .disruptions
-        .all_mut()
-        .filter_map(|disruption| disruption.exit.as_mut());
-    let times = exits
-        .map(|exit| &mut exit.at)
+    let of_pods = record.disruptions.all_mut().flat_map(|disruption| {
+        let exit = disruption.exit.as_mut().map(|exit| &mut exit.at);
+        let step = disruption.step.as_mut().map(|step| &mut step.since);
+        exit.into_iter().chain(step)
+    });
+    let times = of_pods
+        .chain(record.removed.values_mut().map(|member| &mut member.at))
         .chain(&mut record.last_downscale)
         .chain(record.noticed.as_mut().map(|noticed| &mut noticed.at))
         .chain([&mut record.started_at]);
     for time in times.filter(|time| now.is_far_ahead(**time)) {
         *time = now.stamp();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        model::ledger::{Cause, Disruption, Phase, RemovedMember, StepState},
+        testing::fixtures::set,
+    };
+
+    #[test]
+    fn a_time_far_ahead_prolongs_no_step_and_vouches_for_no_check() {
+        let now = Now::default();
+        let next_year = now.wall + Duration::from_hours(365 * 24);
+        let mut disruption = Disruption::new(
+            &set("db", 3).key,
+            2,
+            Cause::ScaleDown,
+            Phase::Draining,
+            now.write,
+        );
+        disruption.checked_at = Some(next_year);
+        disruption.step = Some(StepState {
+            name: "wait".into(),
+            since: next_year,
+            progress: None,
+            overdue: false,
+        });
+        let mut record = SetRecord::default();
+        record.disruptions.insert(disruption);
+        record.removed.insert(
+            3,
+            RemovedMember {
+                at: next_year,
+                returned_as: None,
+            },
+        );
+
+        correct_future_times(&mut record, &now);
+
+        let disruption = record.disruptions.get(Cause::ScaleDown, 2).unwrap();
+        assert_eq!(disruption.step.as_ref().unwrap().since, now.stamp());
+        assert_eq!(record.removed[&3].at, now.stamp());
+        assert_eq!(
+            disruption.checks_hold_for(Duration::from_mins(1), &now),
+            Some(Duration::ZERO)
+        );
     }
 }

@@ -18,6 +18,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
+    time::Duration,
 };
 
 use serde::{Deserialize, Serialize};
@@ -315,6 +316,17 @@ impl Disruption {
         self.checked_at = None;
         self.skipped = false;
         self.incarnation = None;
+    }
+
+    /// How much of `span` is left since the plan's checks passed, if they have. A time that a wrong
+    /// clock wrote says nothing of their age, so nothing is left then.
+    pub fn checks_hold_for(&self, span: Duration, now: &Now) -> Option<Duration> {
+        let checked_at = self.checked_at?;
+        Some(if now.is_far_ahead(checked_at) {
+            Duration::ZERO
+        } else {
+            now.left_on_wall(checked_at, span)
+        })
     }
 
     /// Has the plan's checks made again.

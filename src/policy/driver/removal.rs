@@ -52,8 +52,7 @@ fn awaits_removal(disruption: &Disruption, plan: &Plan) -> bool {
 }
 
 fn has_stale_checks(disruption: &Disruption, now: &Now) -> bool {
-    let checked_at = disruption.checked_at;
-    checked_at.is_some_and(|at| now.left_on_wall(at, CHECKS_HOLD_FOR).is_zero())
+    disruption.checks_hold_for(CHECKS_HOLD_FOR, now) == Some(Duration::ZERO)
 }
 
 /// Has the checks made again if the pod has come to its removal, and they were made too long ago or

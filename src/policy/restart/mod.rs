@@ -202,12 +202,7 @@ fn may_go(reservation: &Disruption, plan: &Plan, pod: &Pod, now: &Now) -> bool {
 
 /// How much longer the latest check or the finished hand-over counts, if there has been one.
 pub fn checks_hold_for(reservation: &Disruption, now: &Now) -> Option<Duration> {
-    let checked_at = reservation.checked_at?;
-    Some(if now.is_far_ahead(checked_at) {
-        Duration::ZERO
-    } else {
-        now.left_on_wall(checked_at, CHECKS_HOLD_FOR)
-    })
+    reservation.checks_hold_for(CHECKS_HOLD_FOR, now)
 }
 
 /// Whether this life of the pod has been sent a step of its hand-over.
