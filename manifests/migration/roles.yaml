@@ -14,7 +14,7 @@ rules:
     verbs: [list]
   - apiGroups: [""]
     resources: [events]
-    verbs: [create]
+    verbs: [create, patch]
   # Member lists, and the zone tracker.
   - apiGroups: [""]
     resources: [configmaps]

@@ -56,6 +56,7 @@ fn the_migration_pages_steps_give_the_right_image_every_permission_and_the_added
         "delete coordination.k8s.io/leases mimir",
         "watch stepdown.dev/drainplans mimir",
         "list policy/poddisruptionbudgets mimir",
+        "patch /events mimir",
         "watch apiextensions.k8s.io/customresourcedefinitions - statefulsets.apps.kruise.io",
     ];
     assert_access(&cluster, "mimir", &granted, &["list /secrets mimir"]);
