@@ -84,6 +84,8 @@ fn a_prepared_pod_is_a_finding_unless_a_scale_down_is_under_way() {
     fixture.probes_say(&[
         "may be part of a scale-down, since `stepdown status sts/db` shows the group as busy",
     ]);
+    fixture.pod("db-2").on_post(Reply::ok());
+    fixture.wait_for_size("db", 2);
 }
 
 #[test]

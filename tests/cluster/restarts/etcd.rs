@@ -1,6 +1,6 @@
 //! Real etcd is rolled and drained under a steady writer, with the built-in plan and without stepdown.
 //!
-//! Each test prints the longest gap between two writes that succeeded. `docs/drain-plans.md` has the figures.
+//! Each test prints the longest gap between two writes that succeeded. `docs/built-in-plans.md` has the figures.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};

@@ -3,7 +3,7 @@
 
 use serde_json::Value;
 
-use super::{Facts, watchers::Watchers};
+use super::Facts;
 use crate::{
     cluster::{objects::Manager, paths::Resource},
     commands::{
@@ -55,7 +55,7 @@ pub fn names_itself(set: &Set<'_>, mirror: &Reference) -> bool {
 }
 
 pub(super) fn check(facts: &Facts<'_>, report: &mut Report) {
-    let watchers = Watchers::of(&facts.installation);
+    let watchers = &facts.watchers;
     for set in &facts.sets {
         let Some(mirror) = set.mirror() else { continue };
         let namespace = set.object.namespace();

@@ -23,6 +23,7 @@ mod unguarded_groups;
 mod volumes;
 mod watchers;
 
+use self::watchers::Watchers;
 use super::{
     drain_plans::Defined,
     installation::Installation,
@@ -33,7 +34,8 @@ use super::{
 /// What every check is given: the inventory, and what has been worked out from it once for all.
 struct Facts<'a> {
     inventory: &'a Inventory,
-    installation: Installation<'a>,
+    installation: &'a Installation<'a>,
+    watchers: Watchers<'a>,
     sets: Vec<Set<'a>>,
     drain_plans: Defined<'a>,
 }
@@ -47,9 +49,11 @@ pub fn run(mut inventory: Inventory) -> Report {
     }
     inventory.index_by_name();
     let inventory = &inventory;
+    let installation = &Installation::of(inventory);
     let facts = Facts {
         inventory,
-        installation: Installation::of(inventory),
+        installation,
+        watchers: Watchers::of(installation),
         sets: inventory.sets(&mut report),
         drain_plans: Defined::of(inventory),
     };

@@ -1,6 +1,6 @@
 //! Checks that the server has an authority to trust wherever it calls a pod over HTTPS.
 
-use super::{Facts, watchers::Watchers};
+use super::Facts;
 use crate::{
     commands::doctor::{
         drain_plans::actions,
@@ -10,7 +10,7 @@ use crate::{
 };
 
 pub fn check(facts: &Facts<'_>, report: &mut Report) {
-    let watchers = Watchers::of(&facts.installation);
+    let watchers = &facts.watchers;
     for set in &facts.sets {
         let has_no_authority = watchers.all(set.object.namespace(), |watcher| {
             !watcher.server.is_rollout_operator && watcher.config.pods.ca_file.is_none()

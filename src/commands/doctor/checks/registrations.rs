@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Facts, holding, watchers::Watchers};
+use super::{Facts, holding};
 use crate::{
     cluster::paths::{PODS, Resource},
     commands::{
@@ -56,7 +56,7 @@ fn check_coverage(facts: &Facts<'_>, report: &mut Report) {
     } = facts;
     // Objects are grouped by the webhook that they need, so that a missing one is reported once.
     let mut relying = BTreeMap::<_, (Resource, Vec<&Object>)>::new();
-    let watchers = Watchers::of(installation);
+    let watchers = &facts.watchers;
     let of_sets = sets.iter().flat_map(|set| {
         let own = Resource::of(set.model.key.kind);
         let json = &set.object.json;

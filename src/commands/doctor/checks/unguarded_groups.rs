@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Facts, application::Application, watchers::Watchers};
+use super::{Facts, application::Application};
 use crate::{
     commands::doctor::{
         inventory::Set,
@@ -35,7 +35,7 @@ pub fn check(facts: &Facts<'_>, report: &mut Report) {
             check_preparation("It does not opt", &[set], report);
         }
     }
-    let watchers = Watchers::of(&facts.installation);
+    let watchers = &facts.watchers;
     for ((namespace, group), sets) in groups {
         // With rollouts turned off, nothing would ever update an OnDelete set.
         if !watchers.all(namespace, |watcher| watcher.config.rollouts.is_none()) {
