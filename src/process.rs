@@ -41,6 +41,7 @@ pub enum Next {
 }
 
 impl Next {
+    /// Asks to be looked at again at the next change, or after `at_most` if that comes first.
     pub fn within(at_most: Option<Duration>) -> Self {
         Self::OnChange {
             at_least: Duration::ZERO,
@@ -49,15 +50,18 @@ impl Next {
     }
 }
 
+/// One running replica. A test can start several, each with a wall clock of its own.
 pub struct Process {
     started: Instant,
     wall: Box<dyn Fn() -> Timestamp + Send + Sync>,
     stopped: CancellationToken,
     has_lost_task: Arc<AtomicBool>,
     changed: Notify,
-    subscribers: Mutex<Vec<mpsc::UnboundedSender<Change>>>,
+    /// Leads to the work queue, once the controllers have started.
+    subscriber: Mutex<Option<mpsc::UnboundedSender<Change>>>,
     leader: AtomicBool,
-    told: Mutex<BTreeSet<String>>,
+    /// The topics for which [`Self::is_news`] has returned true.
+    logged_topics: Mutex<BTreeSet<String>>,
 }
 
 impl Process {
@@ -68,9 +72,9 @@ impl Process {
             stopped: CancellationToken::new(),
             has_lost_task: Arc::default(),
             changed: Notify::new(),
-            subscribers: Mutex::default(),
+            subscriber: Mutex::default(),
             leader: AtomicBool::new(false),
-            told: Mutex::default(),
+            logged_topics: Mutex::default(),
         })
     }
 
@@ -118,16 +122,20 @@ impl Process {
         self.stopped.cancel();
     }
 
-    /// Every later [announcement](Self::announce). The receiver must take them as they come.
+    /// Returns a receiver of every later [announcement](Self::announce), which must take them as
+    /// they come. There is one subscriber, the work queue, and a second would take its place.
     pub fn subscribe(&self) -> mpsc::UnboundedReceiver<Change> {
         let (sender, receiver) = mpsc::unbounded_channel();
-        lock(&self.subscribers).push(sender);
+        *lock(&self.subscriber) = Some(sender);
         receiver
     }
 
     /// Wakes the controllers' keys that the change concerns, and whoever waits for a condition.
     pub fn announce(&self, change: &Change) {
-        lock(&self.subscribers).retain(|subscriber| subscriber.send(change.clone()).is_ok());
+        if let Some(subscriber) = &*lock(&self.subscriber) {
+            // This fails only after the process has stopped.
+            let _ = subscriber.send(change.clone());
+        }
         self.wake_waiters();
     }
 
@@ -154,7 +162,7 @@ impl Process {
 
     /// Returns true once for each topic, for what the log should say only once.
     pub fn is_news(&self, topic: String) -> bool {
-        lock(&self.told).insert(topic)
+        lock(&self.logged_topics).insert(topic)
     }
 
     pub fn is_leader(&self) -> bool {

@@ -25,6 +25,7 @@ use crate::{
 
 /// More threads than this only cost memory: the work is a few microseconds between waits.
 const MOST_THREADS: usize = 4;
+/// How long a probe or a scrape that is in flight may delay the exit.
 const STATUS_DRAIN: Duration = Duration::from_secs(1);
 
 pub fn run(config: &Config) -> anyhow::Result<()> {
@@ -73,17 +74,18 @@ async fn serve(config: &Config) -> anyhow::Result<()> {
         tracing::warn!(flag, "this flag is accepted and has no effect");
     }
 
+    // From here on three futures run side by side: the two listeners, and the replica itself.
     let replica = Replica::new(config, client, Arc::new(pod_client), metrics.clone());
     let process = &replica.services.process;
     let ready = Arc::new(AtomicBool::new(false));
     let closing = CancellationToken::new();
-    let guarded = |router| {
+    let with_cluster_check = |router| {
         config
             .cluster_check
             .iter()
             .fold(router, |router, check| check.guard(router, &metrics))
     };
-    let status = guarded(server::status_router(
+    let status = with_cluster_check(server::status_router(
         process.clone(),
         metrics.clone(),
         ready.clone(),
@@ -115,7 +117,7 @@ async fn serve(config: &Config) -> anyhow::Result<()> {
         let router = webhook::router(context, &replica.scale_downs);
         server::serve(
             listener,
-            guarded(router),
+            with_cluster_check(router),
             Some(tls),
             metrics.clone(),
             shutdown(request_timeout),
@@ -123,7 +125,7 @@ async fn serve(config: &Config) -> anyhow::Result<()> {
         .await
     };
     let lifecycle = async {
-        let election = live(
+        let election = run_replica(
             config,
             &replica,
             certificates,
@@ -147,7 +149,7 @@ async fn serve(config: &Config) -> anyhow::Result<()> {
 }
 
 /// Starts the replica, keeps it ready until the signal, and winds it down. Returns the election's task.
-async fn live(
+async fn run_replica(
     config: &Config,
     replica: &Replica,
     certificates: Option<Certificates>,
@@ -156,7 +158,8 @@ async fn live(
     signal: &CancellationToken,
 ) -> Option<JoinHandle<()>> {
     let process = &replica.services.process;
-    let certified = certificates.map(|opened| opened.start(process, &replica.client, &config.home));
+    let has_certificate =
+        certificates.map(|opened| opened.start(process, &replica.client, &config.home));
     let started = async {
         if config.leader_label {
             config::permissions::wait_for_shared_ledgers(config, &replica.client).await;
@@ -169,11 +172,12 @@ async fn live(
             config::permissions::wait_for_group_ledgers(config, &replica.client).await;
         }
         let (_, election) = tokio::join!(
-            OptionFuture::from(certified),
+            OptionFuture::from(has_certificate),
             replica.start(config, has_leases, signal)
         );
         election
     };
+    // This is `None` if the signal comes before the replica has started.
     let election = signal.run_until_cancelled(started).await;
     let serving = async {
         // Without its label a replica gets no reviews. It stays unready, so that a rolling update

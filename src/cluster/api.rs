@@ -78,7 +78,8 @@ pub trait Api: Send + Sync {
     /// Takes a deferred scale-down's step to this count, if the set is still as it was read. Its target
     /// is kept in step, and nobody is left as the count's owner.
     async fn lower(&self, set: &Workload, replicas: u32) -> Result<(), Error>;
-    /// The same for any other change of the count.
+    /// Makes a change of the count that is no step of a deferred scale-down, if the set is still as it
+    /// was read.
     async fn resize(&self, set: &Workload, replicas: u32) -> Result<(), Error>;
     /// Changes annotations, if the set is still as it was read. The same write drops the set's receipt,
     /// and any claim of ours to its count.

@@ -235,7 +235,8 @@ impl Client {
             .await
     }
 
-    /// The same, except that `each` decides what becomes of an object that cannot be decoded.
+    /// Lists as [`Self::list`] does, but lets `each` decide what becomes of an object that cannot be
+    /// decoded.
     pub(super) async fn list_leniently<T: DeserializeOwned>(
         &self,
         path: &str,

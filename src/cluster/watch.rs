@@ -81,7 +81,7 @@ pub fn start<W: Object + DeserializeOwned + Send + 'static, T: Send + 'static>(
     spawn(process, client, feed, convert, sink).0
 }
 
-/// The same, with the handle by which the task can be ended sooner.
+/// Starts a watch as [`start`] does, and also returns the handle by which it can be ended sooner.
 pub fn spawn<W: Object + DeserializeOwned + Send + 'static, T: Send + 'static>(
     process: &Arc<Process>,
     client: &Client,

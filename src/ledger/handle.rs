@@ -14,6 +14,7 @@ use crate::{
     policy::refusal::Refusal,
 };
 
+/// The way to one ledger's writer.
 pub struct LedgerHandle {
     cache: Arc<Cache>,
     namespace: String,
@@ -82,7 +83,8 @@ impl LedgerHandle {
         self.edit_then(change, |_| ()).await
     }
 
-    /// The same, and `when_stored` runs after the write even if the caller has stopped waiting.
+    /// Edits as [`Self::edit`] does, and then runs `when_stored`, even if the caller has stopped
+    /// waiting.
     pub async fn edit_then<T: Send + 'static>(
         &self,
         change: impl FnMut(&mut Ledger, &Now) -> T + Send + 'static,

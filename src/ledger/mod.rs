@@ -49,7 +49,8 @@ impl Ledgers {
         })
     }
 
-    /// Only the first choice counts: a ledger that moved at run time would leave its records behind.
+    /// Chooses where the ledgers are kept. Only the first choice counts, because a ledger that moved
+    /// at run time would leave its records behind.
     pub fn keep_in(
         &self,
         make_store: impl Fn(&str, &LedgerName) -> Box<dyn Store> + Send + Sync + 'static,
@@ -71,6 +72,7 @@ impl Ledgers {
         matches!(self.make_store.get(), Some(Some(_))) && !name.is_spare()
     }
 
+    /// Returns the handle of this ledger, and starts its writer if it has none yet.
     pub fn of(&self, namespace: &str, name: &LedgerName) -> Result<Arc<LedgerHandle>, Refusal> {
         let starting = || Refusal::LedgerUnavailable("stepdown is starting".into());
         let make_store = self.make_store.get().ok_or_else(starting)?;

@@ -21,7 +21,9 @@ const MOST_CONFLICTS: u32 = 20;
 const CONFLICT_PAUSE: Duration = Duration::from_millis(2);
 const RELOAD_PAUSE: Duration = Duration::from_secs(1);
 
+/// One change to a ledger, whose caller waits to hear whether it was stored.
 pub(super) trait Edit: Send {
+    /// Makes the change. After a conflict it is called again, on the newer ledger.
     fn apply(&mut self, ledger: &mut Ledger, now: &Now);
     fn finish(self: Box<Self>, written: Result<(), Refusal>);
 }
@@ -71,11 +73,11 @@ impl Writer {
 
     pub(super) async fn run(mut self, mut commands: mpsc::UnboundedReceiver<Command>) {
         // Nothing is read or created before the first command, since a dry run must write nothing.
-        let mut must_reload = false;
         loop {
             let mut batch = Vec::new();
             let receive = commands.recv_many(&mut batch, usize::MAX);
-            let received = if must_reload {
+            // A copy that is in doubt is read again after a pause, even if no command comes.
+            let received = if self.doubted {
                 timeout(RELOAD_PAUSE, receive).await.ok()
             } else {
                 Some(receive.await)
@@ -96,7 +98,6 @@ impl Writer {
                 );
                 self.doubted = true;
             }
-            must_reload = self.doubted;
         }
     }
 
@@ -268,6 +269,7 @@ impl Writer {
         Ok(())
     }
 
+    /// Stores what our copy knew, after the Lease was deleted, replaced or rolled back.
     async fn recover(
         &mut self,
         base: Option<Revision>,
@@ -299,6 +301,7 @@ impl Writer {
         }
     }
 
+    /// Makes this stored ledger our copy, and shows it in the cache.
     fn adopt(&mut self, revision: Revision, ledger: Ledger) {
         self.copy = self.copy.followed_by(ledger, self.process.uptime());
         self.revision = Some(revision);

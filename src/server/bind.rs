@@ -45,7 +45,7 @@ pub fn bind(address: Option<IpAddr>, port: u16, flag: &'static str) -> Result<Tc
             };
             Error {
                 address: target,
-                flag: flag.trim_start_matches('-'),
+                flag,
                 cause,
             }
         })
