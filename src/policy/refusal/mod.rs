@@ -1,21 +1,22 @@
-//! Every reason to refuse a disruption. Its message, status code, retry hint and metric label all
-//! come from here.
+//! Every reason to refuse a disruption, with its message. `codes.rs` gives each its status code, retry
+//! hint and metric label.
+
+mod codes;
+mod down;
 
 use std::{fmt, time::Duration};
 
+pub use self::down::Down;
 use super::restart::Wait;
 use crate::model::{
     Timestamp,
     duration::{Go, seconds_left},
     following::DELAY,
-    names::{InZone, first_few},
+    names::InZone,
     settings::{
         DRAIN_PLAN, GUARD_DELETE, Invalid, KRUISE_START, MODE, NO_DOWNSCALE, PREPARE, UNREACHABLE,
     },
 };
-
-/// Clients sleep for a hint ten times over, so a longer wait goes in the message alone.
-const LONGEST_HINT: Duration = Duration::from_secs(5);
 
 /// Each text completes "… is not allowed because". Users' scripts match the opening phrases.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -308,60 +309,6 @@ pub enum BudgetProblem {
     NoPartition(String),
 }
 
-/// The pods that a budget counts as down.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Down {
-    /// These are unready or terminating.
-    pub not_ready: u32,
-    /// These are ready, but not yet for as long as the budget asks.
-    pub settling: u32,
-    /// The names of the ready pods that an eviction or a rollout has been allowed to take.
-    pub reserved: Vec<String>,
-    /// These are expected, and absent.
-    pub unknown: u32,
-}
-
-impl Down {
-    pub fn total(&self) -> u32 {
-        [self.not_ready, self.settling, self.reserved(), self.unknown]
-            .into_iter()
-            .fold(0, u32::saturating_add)
-    }
-
-    fn when_to_retry(&self) -> &'static str {
-        if self.total() == 1 {
-            "Retry when that pod has recovered."
-        } else {
-            "Retry when those pods have recovered."
-        }
-    }
-
-    fn reserved(&self) -> u32 {
-        self.reserved.len().try_into().unwrap_or(u32::MAX)
-    }
-}
-
-impl fmt::Display for Down {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names = first_few(&self.reserved);
-        let reserved = format!("reserved for an eviction or a rollout ({names})");
-        let mut parts = Vec::new();
-        for (count, state) in [
-            (self.not_ready, "not ready"),
-            (self.settling, "not ready for long enough"),
-            (self.reserved(), &reserved),
-            (self.unknown, "unknown"),
-        ] {
-            match count {
-                0 => {}
-                1 => parts.push(format!("1 pod {state}")),
-                _ => parts.push(format!("{count} pods {state}")),
-            }
-        }
-        f.write_str(&parts.join(", "))
-    }
-}
-
 impl Refusal {
     pub fn unreadable(what: impl Into<String>, error: impl fmt::Display) -> Self {
         Self::Unreadable {
@@ -389,138 +336,8 @@ impl Refusal {
         }
     }
 
-    /// Whatever is temporary is a 429, which is the one code that `kubectl drain` retries.
-    pub fn code(&self) -> u16 {
-        match self {
-            Self::NoDownscale
-            | Self::Setting(_)
-            | Self::CannotDelay
-            | Self::DelayShortened
-            | Self::OptsInTooLate
-            | Self::NeedsTarget
-            | Self::TooFewReplicas { .. }
-            | Self::SeveralZones { .. }
-            | Self::HasPods { .. }
-            | Self::WouldDropOrphans { .. }
-            | Self::OldKruiseVersion
-            | Self::PeerSetting { .. }
-            | Self::Budget(BudgetProblem::Zero(_)) => 403,
-            Self::Budget(BudgetProblem::NoSet(_)) | Self::OrdinaryBudgetsOverlap(_) => 500,
-            Self::Budget(_) => 400,
-            Self::Precondition(_) => 409,
-            _ => 429,
-        }
-    }
-
-    /// Whether the same request may succeed later with nobody changing a setting.
-    pub fn is_temporary(&self) -> bool {
-        self.code() == 429
-    }
-
-    /// Whether a scale-down is refused for the state or the spacing of other zones.
-    pub fn is_for_other_zones(&self) -> bool {
-        matches!(
-            self.label(),
-            "too-soon" | "zone-unhealthy" | "group-busy" | "unclean-exit"
-        )
-    }
-
-    /// Whether the pod's drain plan is at work, so that asking again will get further.
-    pub fn is_at_step(&self) -> bool {
-        matches!(self, Self::Restart(wait) if wait.is_at_step())
-    }
-
-    /// Whether that plan is also getting on, so that the refusal will soon end by itself.
-    pub fn is_under_way(&self) -> bool {
-        matches!(self, Self::Restart(Wait::AtStep { .. }))
-    }
-
-    /// After how many seconds the client of a scale-down should resend it by itself.
-    pub fn retry_after(&self) -> Option<u64> {
-        match self {
-            Self::PeerChanging { .. } | Self::Stale | Self::EndpointChanged => Some(1),
-            Self::Draining { .. }
-            | Self::Unreadable { .. }
-            | Self::CacheUntrusted(_)
-            | Self::OutOfTime
-            | Self::Stopping
-            | Self::RecordMoving
-            | Self::LedgerUnavailable(_) => Some(2),
-            _ => self
-                .wait()
-                .filter(|left| *left <= LONGEST_HINT)
-                .map(seconds_left),
-        }
-    }
-
-    /// The `reason` label of the metrics. Those that only evictions meet are rollout-operator's.
-    pub fn label(&self) -> &'static str {
-        match self {
-            Self::NoDownscale => "no-downscale",
-            Self::Setting(_)
-            | Self::PeerSetting { .. }
-            | Self::CannotDelay
-            | Self::DelayShortened => "invalid-setting",
-            Self::NotHeld(_) | Self::OptsInTooLate | Self::NeedsTarget => "not-held",
-            Self::TooFewReplicas { .. } => "too-few-replicas",
-            Self::SeveralZones { .. } => "several-zones",
-            Self::HasPods { .. } => "has-pods",
-            Self::Restart(wait) => wait.label(),
-            Self::WouldDropOrphans { .. } => "orphans",
-            Self::OldKruiseVersion => "old-version",
-            Self::TooSoon { .. } => "too-soon",
-            Self::PeerUnhealthy { .. }
-            | Self::PeerChanging { .. }
-            | Self::PeerAbsent { .. }
-            | Self::TooManyDown { .. } => "zone-unhealthy",
-            Self::GroupBusy { .. } | Self::GroupReserved { .. } => "group-busy",
-            Self::UncleanExit(_) => "unclean-exit",
-            Self::Stranded { .. } | Self::Unaddressed { .. } => "pod-missing",
-            Self::Failed(_) => "prepare-failed",
-            Self::Draining { .. } | Self::StillLeaving { .. } | Self::StillUndoing { .. } => {
-                "draining"
-            }
-            Self::Superseded | Self::Stale | Self::EndpointChanged | Self::Behind => "changed",
-            Self::Unreadable { .. } => "read-failed",
-            Self::CacheUntrusted(_) => "cache-untrusted",
-            Self::OutOfTime => "out-of-time",
-            Self::Stopping => "stopping",
-            Self::NotPermitted(_) | Self::ClaimsHidden => "not-permitted",
-            Self::StartUnknown => "start-unknown",
-            Self::LedgerUnavailable(_)
-            | Self::LedgerUnreadable(_)
-            | Self::LedgerRecovering { .. }
-            | Self::RecordMoving
-            | Self::LedgerFull => "ledger",
-            Self::Budget(BudgetProblem::Invalid { .. } | BudgetProblem::Overlap(_)) => {
-                "cfg-not-found"
-            }
-            Self::Budget(BudgetProblem::NoSet(_)) => "sts-no-found",
-            Self::Budget(BudgetProblem::Zero(_)) => "max-unavailable-0",
-            Self::Budget(BudgetProblem::TooFewSets(_)) => "min-sts-not-found",
-            Self::Budget(BudgetProblem::NoPartition(_)) => "partition-not-identified",
-            Self::BudgetSpent { .. }
-            | Self::OtherZoneDown { .. }
-            | Self::OnlyCopy { .. }
-            | Self::Departing
-            | Self::Orphaned
-            | Self::OrdinaryBudget(_)
-            | Self::OrdinaryBudgetsOverlap(_)
-            | Self::Precondition(_)
-            | Self::StillPrepared { .. }
-            | Self::ZoneBusy { .. }
-            | Self::Yielding(_) => "denied",
-        }
-    }
-
-    /// The same for an eviction. rollout-operator has one label for all that it cannot tell.
-    pub fn eviction_label(&self) -> &'static str {
-        if matches!(self, Self::Budget(_) | Self::Restart(_)) || self.label() == "denied" {
-            self.label()
-        } else if matches!(self, Self::PeerAbsent { .. } | Self::TooManyDown { .. }) {
-            "denied"
-        } else {
-            "err: sts-pod-status-not-determined"
-        }
+    /// The whole message of a denial. `what` names the request, as in "eviction of pod db-2 in ns".
+    pub fn denying(&self, what: &str) -> String {
+        format!("{what} is not allowed because {}", self.message())
     }
 }
