@@ -5,11 +5,10 @@
 
 use std::sync::Arc;
 
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::IgnoredAny;
 
 use super::{
-    envelope::{Admission, Route, undecodable},
-    review::Review,
+    envelope::{Admission, Route},
     verdict::Verdict,
 };
 use crate::{
@@ -30,15 +29,17 @@ impl Route for Adoption {
     const REFUSED: &'static str = "adoption refused";
     type Object = IgnoredAny;
 
-    async fn decide(&self, call: &Admission<'_, IgnoredAny>) -> Verdict {
-        self.judge(call).await.unwrap_or_else(|verdict| verdict)
+    async fn decide(&self, admission: &Admission<'_, IgnoredAny>) -> Verdict {
+        self.judge(admission)
+            .await
+            .unwrap_or_else(|verdict| verdict)
     }
 }
 
 impl Adoption {
     /// The error is the verdict on a review that cannot be read.
-    async fn judge(&self, call: &Admission<'_, IgnoredAny>) -> Result<Verdict, Verdict> {
-        let request = call.request;
+    async fn judge(&self, admission: &Admission<'_, IgnoredAny>) -> Result<Verdict, Verdict> {
+        let request = admission.request;
         let (namespace, name) = (&request.namespace, &request.name);
         let resource = &request.resource;
         let kind = Kind::of_resource(&resource.group, &resource.plural);
@@ -46,14 +47,16 @@ impl Adoption {
             // A generated name is new, so no pod bears it.
             _ if !is_object_name(name) => return Ok(Verdict::allow("no-pod-departs")),
             (Some(kind), "CREATE") if kind.is_stateful() => {
-                let mut set: Workload = object::<objects::Workload>(call)?.into_model(kind);
+                let object = admission.parse_as::<objects::Workload>()?.object;
+                let mut set: Workload = object.unwrap_or_default().into_model(kind);
                 set.namespace.clone_from(namespace);
                 set.key.name.clone_from(name);
                 let result = adoption::check_creation(&self.services, &set).await;
                 ("creation of statefulset", result)
             }
             (None, "UPDATE") if resource.plural == "pods" => {
-                let mut pod = object::<objects::Pod>(call)?.into_model();
+                let object = admission.parse_as::<objects::Pod>()?.object;
+                let mut pod = object.unwrap_or_default().into_model();
                 pod.name.clone_from(name);
                 let result = adoption::check_pod(&self.services, namespace, Arc::new(pod)).await;
                 ("adoption of pod", result.map(|()| None))
@@ -65,9 +68,4 @@ impl Adoption {
             Err(refusal) => Verdict::refuse(&format!("{what} {name} in {namespace}"), &refusal),
         })
     }
-}
-
-fn object<T: DeserializeOwned + Default>(call: &Admission<'_, IgnoredAny>) -> Result<T, Verdict> {
-    let review = Review::<T>::parse(call.body).map_err(|error| undecodable(&error))?;
-    Ok(review.request.object.unwrap_or_default())
 }

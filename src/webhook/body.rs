@@ -23,7 +23,7 @@ const LARGE: usize = 256 * 1024;
 /// part that is written takes memory.
 const MAPPED: usize = 33 * 1024 * 1024;
 /// The limit on the nesting of JSON. Real objects nest a few dozen levels deep.
-pub const MAX_DEPTH: usize = 1000;
+const MAX_DEPTH: usize = 1000;
 
 /// A request that gets a plain HTTP error, since it is not a review that could be answered.
 #[derive(Debug, thiserror::Error)]

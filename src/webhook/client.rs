@@ -5,13 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{
-    envelope::undecodable,
-    owners,
-    review::{Request, Review},
-    scaling::Scaling,
-    verdict::Verdict,
-};
+use super::{owners, review::Request, scaling::Scaling, verdict::Verdict};
 use crate::{
     cluster::objects::{Manager, nullable},
     policy::target::Client,
@@ -30,10 +24,10 @@ const HELM: [&str; 2] = ["helm", "helm-controller"];
 /// A client-side apply keeps its manifest here.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
-/// The parts of an object in which its writers leave their traces.
+/// The parts of an object's metadata that show who has written to it.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Traces {
+struct Metadata {
     #[serde(deserialize_with = "nullable")]
     annotations: BTreeMap<String, String>,
     #[serde(deserialize_with = "nullable")]
@@ -43,10 +37,10 @@ struct Traces {
 #[derive(Default, Deserialize)]
 struct Object {
     #[serde(default)]
-    metadata: Traces,
+    metadata: Metadata,
 }
 
-impl Traces {
+impl Metadata {
     fn count_owners(&self) -> impl Iterator<Item = Manager> {
         let managers = self.managed_fields.iter().map(Manager::of);
         managers.filter(Manager::owns_count)
@@ -84,13 +78,11 @@ pub struct Authorship {
 impl Authorship {
     /// The error is the verdict on a review that cannot be read.
     pub fn of(scaling: &Scaling<'_>) -> Result<Self, Verdict> {
-        let request = Review::<Object>::parse(scaling.call.body)
-            .map_err(|error| undecodable(&error))?
-            .request;
+        let request = scaling.admission.parse_as::<Object>()?;
         let old = request.old_object.unwrap_or_default().metadata;
         let new = request.object.unwrap_or_default().metadata;
         let manager = request.options.field_manager;
-        let client = if scaling.call.is_autoscaler {
+        let client = if scaling.admission.is_autoscaler {
             Client::Autoscaler
         } else if !scaling.is_scale && applies_count(scaling, &manager, &old, &new) {
             Client::Applier(manager)
@@ -111,10 +103,10 @@ impl Authorship {
 }
 
 /// Whether the request applies a manifest that states the count, or that lowers it by ceasing to. A
-/// review shows neither the verb nor the patch, so that is told from the traces.
-fn applies_count(scaling: &Scaling<'_>, manager: &str, old: &Traces, new: &Traces) -> bool {
-    let owns_by_apply = |traces: &Traces| {
-        let mut owners = traces.count_owners();
+/// review shows neither the verb nor the patch, so that is told from the metadata.
+fn applies_count(scaling: &Scaling<'_>, manager: &str, old: &Metadata, new: &Metadata) -> bool {
+    let owns_by_apply = |metadata: &Metadata| {
+        let mut owners = metadata.count_owners();
         owners.any(|owner| owner.name == manager && owner.is_apply())
     };
     let count = Some(scaling.to.replicas.into());

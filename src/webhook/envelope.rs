@@ -31,6 +31,7 @@ const ROUNDING: Duration = Duration::from_secs(1);
 const TIME_FOR_AN_AUTOSCALER: Duration = Duration::from_millis(1500);
 const LOGGED_CHARS: usize = 256;
 
+/// One webhook, which turns a review into a verdict.
 pub trait Route: Send + Sync + 'static {
     /// The last segment of its path.
     const NAME: &'static str;
@@ -39,18 +40,32 @@ pub trait Route: Send + Sync + 'static {
     /// The few fields of each object that settle most reviews. Only these are parsed at first.
     type Object: DeserializeOwned + Send + Sync;
 
-    fn decide(&self, call: &Admission<'_, Self::Object>) -> impl Future<Output = Verdict> + Send;
+    fn decide(
+        &self,
+        admission: &Admission<'_, Self::Object>,
+    ) -> impl Future<Output = Verdict> + Send;
 }
 
 /// One review, in a namespace that we watch.
 pub struct Admission<'a, T> {
     pub request: &'a review::Request<T>,
-    /// For parsing more of it.
-    pub body: &'a [u8],
+    body: &'a [u8],
     pub deadline: Instant,
     pub is_autoscaler: bool,
 }
 
+impl<T> Admission<'_, T> {
+    /// Parses the review again, for more of its objects than [`Route::Object`] holds. The error is
+    /// the verdict on objects that cannot be read.
+    pub fn parse_as<U: DeserializeOwned>(&self) -> Result<review::Request<U>, Verdict> {
+        match Review::parse(self.body) {
+            Ok(review) => Ok(review.request),
+            Err(rejection) => Err(undecodable(&rejection)),
+        }
+    }
+}
+
+/// Answers one HTTP request to a route.
 pub async fn serve<R: Route>(
     route: &R,
     context: &Context,
@@ -105,7 +120,12 @@ async fn answer<R: Route>(
     }
 }
 
-pub fn undecodable(rejection: &Rejection) -> Verdict {
+/// The verdict on a review that is valid JSON, but lacks something that we need.
+pub fn malformed(why: &str) -> Verdict {
+    undecodable(&Rejection::Malformed(why.into()))
+}
+
+fn undecodable(rejection: &Rejection) -> Verdict {
     Verdict::deny(
         "bad-object",
         400,
@@ -117,13 +137,11 @@ pub fn undecodable(rejection: &Rejection) -> Verdict {
 async fn decide<R: Route>(
     route: &R,
     context: &Context,
-    call: &Admission<'_, R::Object>,
+    admission: &Admission<'_, R::Object>,
 ) -> Verdict {
-    let namespace = &call.request.namespace;
+    let namespace = &admission.request.namespace;
     if !is_dns_label(namespace) {
-        return undecodable(&Rejection::Malformed(
-            "its request has no valid namespace".into(),
-        ));
+        return malformed("its request has no valid namespace");
     }
     if !context.scopes.iter().any(|scope| scope.covers(namespace)) {
         return Verdict::allow("namespace-not-watched").warn([format!(
@@ -133,12 +151,12 @@ async fn decide<R: Route>(
     let failed = |what| {
         format!(
             "stepdown {what} while judging {} in {namespace}. Retry in a moment.",
-            excerpt(&call.request.name, 253)
+            excerpt(&admission.request.name, 253)
         )
     };
     let verdict = match timeout_at(
-        call.deadline,
-        AssertUnwindSafe(route.decide(call)).catch_unwind(),
+        admission.deadline,
+        AssertUnwindSafe(route.decide(admission)).catch_unwind(),
     )
     .await
     {
@@ -146,10 +164,10 @@ async fn decide<R: Route>(
         Ok(Err(_)) => Verdict::deny("panic", 429, failed("met an internal error"), None),
         Err(_) => Verdict::deny("out-of-time", 429, failed("ran out of time"), Some(2)),
     };
-    let manager = &call.request.options.field_manager;
-    if call.request.dry_run && context.lenient_managers.contains(manager) {
+    let manager = &admission.request.options.field_manager;
+    if admission.request.dry_run && context.lenient_managers.contains(manager) {
         verdict.passing_if_temporary()
-    } else if call.is_autoscaler {
+    } else if admission.is_autoscaler {
         // A resend would keep a worker busy, and ask for a count that may no longer be wanted. The
         // autoscaler asks again at its next sync.
         verdict.without_resend()
@@ -158,6 +176,7 @@ async fn decide<R: Route>(
     }
 }
 
+/// Counts, traces and logs the verdict, and encodes it.
 fn reply<R: Route, T>(
     context: &Context,
     review: &Review<T>,
@@ -194,7 +213,8 @@ fn reply<R: Route, T>(
         .map_err(|error| Rejection::Malformed(error.to_string()))
 }
 
-/// Nine tenths of our own limit, or less if the API server says that it will not wait that long.
+/// How long a review may take: nine tenths of our own limit, or less if the API server says that it
+/// will not wait that long.
 fn time_to_work(limit: Duration, query: Option<&str>) -> Duration {
     let asked = form_urlencoded::parse(query.unwrap_or_default().as_bytes())
         .find(|(key, _)| key == "timeout");

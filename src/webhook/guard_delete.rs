@@ -5,12 +5,11 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::Deserialize;
 
 use super::{
-    envelope::{Admission, Route, undecodable},
+    envelope::{Admission, Route},
     pod_eviction::Evictions,
-    review::Review,
     verdict::Verdict,
 };
 use crate::{
@@ -29,28 +28,31 @@ const RESEND_AFTER_SECONDS: u64 = 2;
 
 pub struct GuardDelete(pub Arc<Evictions>);
 
+/// The set or the pod that is to be deleted.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Doomed {
+pub struct Deleted {
     metadata: objects::Meta,
 }
 
 impl Route for GuardDelete {
     const NAME: &'static str = "guard-delete";
     const REFUSED: &'static str = "deletion refused";
-    type Object = Doomed;
+    type Object = Deleted;
 
-    async fn decide(&self, call: &Admission<'_, Doomed>) -> Verdict {
-        self.judge(call).await.unwrap_or_else(|verdict| verdict)
+    async fn decide(&self, admission: &Admission<'_, Deleted>) -> Verdict {
+        self.judge(admission)
+            .await
+            .unwrap_or_else(|verdict| verdict)
     }
 }
 
 impl GuardDelete {
     /// The error is the verdict on a review that cannot be read.
-    async fn judge(&self, call: &Admission<'_, Doomed>) -> Result<Verdict, Verdict> {
-        let request = call.request;
+    async fn judge(&self, admission: &Admission<'_, Deleted>) -> Result<Verdict, Verdict> {
+        let request = admission.request;
         // A request that deletes a whole collection has no name, so the object's own is used.
-        let Some(Doomed { metadata }) = request
+        let Some(Deleted { metadata }) = request
             .old_object
             .as_ref()
             .filter(|_| request.operation == "DELETE")
@@ -67,11 +69,12 @@ impl GuardDelete {
         }
         match Kind::of_resource(&request.resource.group, &request.resource.plural) {
             Some(kind) if kind.is_stateful() => {
-                let mut set = old_object::<objects::Workload>(call)?.into_model(kind);
+                let object = admission.parse_as::<objects::Workload>()?.old_object;
+                let mut set = object.unwrap_or_default().into_model(kind);
                 set.namespace.clone_from(&request.namespace);
                 Ok(self.judge_set(&set, request.options.orphans()))
             }
-            None if request.resource.plural == "pods" => self.judge_pod(call).await,
+            None if request.resource.plural == "pods" => self.judge_pod(admission).await,
             _ => Ok(Verdict::allow("other-kind")),
         }
     }
@@ -88,20 +91,21 @@ impl GuardDelete {
         }
     }
 
-    async fn judge_pod(&self, call: &Admission<'_, Doomed>) -> Result<Verdict, Verdict> {
-        let Evictions { services, .. } = &*self.0;
-        let namespace = &call.request.namespace;
+    async fn judge_pod(&self, admission: &Admission<'_, Deleted>) -> Result<Verdict, Verdict> {
+        let services = &self.0.services;
+        let namespace = &admission.request.namespace;
         if let Some(verdict) = self.0.if_turned_off(namespace) {
             return Ok(verdict);
         }
-        let pod = old_object::<objects::Pod>(call)?.into_model();
-        let dry_run = call.request.dry_run;
+        let object = admission.parse_as::<objects::Pod>()?.old_object;
+        let pod = object.unwrap_or_default().into_model();
+        let dry_run = admission.request.dry_run;
         let decision = async {
             check_preconditions(
                 services,
                 namespace,
                 &pod.name,
-                &call.request.options.preconditions,
+                &admission.request.options.preconditions,
             )
             .await?;
             eviction::delete(services, namespace, &pod, dry_run).await
@@ -110,8 +114,8 @@ impl GuardDelete {
         Ok(match decision.await {
             Ok(grant) => Evictions::allow(grant, namespace, name, dry_run),
             Err(refusal) => {
-                let what = format!("deletion of pod {name} in {namespace}");
-                let mut message = format!("{what} is not allowed because {}", refusal.message());
+                let mut message =
+                    refusal.denying(&format!("deletion of pod {name} in {namespace}"));
                 let unlabel = format!("`kubectl label -n {namespace} pod/{name} {GUARD_DELETE}-`");
                 // The refusal of a failing step gives this way out itself.
                 if !message.contains(&unlabel) {
@@ -122,9 +126,4 @@ impl GuardDelete {
             }
         })
     }
-}
-
-fn old_object<T: DeserializeOwned + Default>(call: &Admission<'_, Doomed>) -> Result<T, Verdict> {
-    let review = Review::<T>::parse(call.body).map_err(|error| undecodable(&error))?;
-    Ok(review.request.old_object.unwrap_or_default())
 }

@@ -1,4 +1,8 @@
-//! The admission routes. `envelope` is what they share; each of the others decides one route.
+//! The admission routes.
+//!
+//! Every review takes the same way. [`envelope`] reads its [`body`], parses the [`review`], and asks a
+//! [`Route`] for a [`verdict`], which it sends back. Each route has a file of its own, and those that
+//! judge an update share [`scaling`].
 
 mod adoption;
 mod body;
@@ -40,7 +44,7 @@ use crate::{
     telemetry::metrics::Metrics,
 };
 
-/// What the envelope needs, whichever route it serves.
+/// The server's settings and reporters, as the routes need them.
 pub struct Context {
     pub metrics: Arc<Metrics>,
     pub events: Recorder,
@@ -58,46 +62,34 @@ pub fn router(context: Context, scale_downs: &Arc<ScaleDowns>) -> Router {
         metrics: context.metrics.clone(),
         events: context.events.clone(),
     });
+    let no_downscale = NoDownscale {
+        services: services.clone(),
+    };
+    let prepare_downscale = PrepareDownscale {
+        scale_downs: scale_downs.clone(),
+    };
+    let mutate_downscale = MutateDownscale {
+        scale_downs: scale_downs.clone(),
+    };
+    let adoption = Adoption {
+        services: services.clone(),
+    };
+    let old_kruise = OldKruise {
+        services: services.clone(),
+    };
+    let zpdb_validation = ZpdbValidation {
+        cache: services.cache.clone(),
+    };
     let shared = Arc::new((context, Pools::default()));
     Router::new()
-        .merge(serve(
-            NoDownscale {
-                services: services.clone(),
-            },
-            &shared,
-        ))
-        .merge(serve(
-            PrepareDownscale {
-                scale_downs: scale_downs.clone(),
-            },
-            &shared,
-        ))
-        .merge(serve(
-            MutateDownscale {
-                scale_downs: scale_downs.clone(),
-            },
-            &shared,
-        ))
-        .merge(serve(
-            Adoption {
-                services: services.clone(),
-            },
-            &shared,
-        ))
-        .merge(serve(
-            OldKruise {
-                services: services.clone(),
-            },
-            &shared,
-        ))
+        .merge(serve(no_downscale, &shared))
+        .merge(serve(prepare_downscale, &shared))
+        .merge(serve(mutate_downscale, &shared))
+        .merge(serve(adoption, &shared))
+        .merge(serve(old_kruise, &shared))
         .merge(serve(PodEviction(evictions.clone()), &shared))
         .merge(serve(GuardDelete(evictions), &shared))
-        .merge(serve(
-            ZpdbValidation {
-                cache: services.cache.clone(),
-            },
-            &shared,
-        ))
+        .merge(serve(zpdb_validation, &shared))
         .fallback(|| async { (StatusCode::NOT_FOUND, "there is no webhook at this path\n") })
 }
 

@@ -37,8 +37,8 @@ impl Route for MutateDownscale {
     const REFUSED: &'static str = "downscale refused";
     type Object = PartialObject;
 
-    async fn decide(&self, call: &Admission<'_, PartialObject>) -> Verdict {
-        let scaling = match Scaling::of(call) {
+    async fn decide(&self, admission: &Admission<'_, PartialObject>) -> Verdict {
+        let scaling = match Scaling::of(admission) {
             Ok(scaling) if scaling.key.kind.is_stateful() => scaling,
             Ok(_) => return Verdict::allow("other-kind"),
             Err(verdict) => return verdict,
@@ -48,11 +48,14 @@ impl Route for MutateDownscale {
         if !keeps_count && !scaling.removes_pods() {
             return Verdict::allow("no-pod-departs");
         }
-        let (authorship, edit) =
-            match Authorship::of(&scaling).and_then(|by| Ok((by, scaling.edit()?))) {
-                Ok(both) => both,
-                Err(verdict) => return verdict,
-            };
+        let authorship = match Authorship::of(&scaling) {
+            Ok(authorship) => authorship,
+            Err(verdict) => return verdict,
+        };
+        let edit = match scaling.edit() {
+            Ok(edit) => edit,
+            Err(verdict) => return verdict,
+        };
         // These are boxed, so that the reviews that never get here do not carry their state around.
         if keeps_count {
             Box::pin(self.cancel(&edit, authorship)).await
@@ -64,6 +67,8 @@ impl Route for MutateDownscale {
 }
 
 impl MutateDownscale {
+    /// Puts the count back and stores the target instead, if this scale-down is to happen later.
+    /// Any other one passes, with a stamp.
     async fn hold(&self, edit: &Edit<'_>, authorship: Authorship) -> Result<Verdict, Refusal> {
         let scale_downs = &self.scale_downs;
         if edit.scaling.claims_to_be_ours() {
@@ -83,6 +88,7 @@ impl MutateDownscale {
         let mut operations = vec![add(["spec", "replicas"], json!(old.shape.replicas))];
         let is_scale = edit.scaling.is_scale;
         let changes = target::storing(if is_scale { &old } else { &new }, target.as_ref());
+        // A Scale has no annotations, so its target is stored as a receipt in `managedFields`.
         let needs_receipt = is_scale && (old.receipt.is_some() || !changes.is_empty());
         operations.push(set_owners(
             authorship,
@@ -95,7 +101,7 @@ impl MutateDownscale {
         Ok(patched(reason, operations)
             .warn([outcome])
             .warn(spelling())
-            .warn(calls.filter(|_| edit.scaling.call.request.dry_run)))
+            .warn(calls.filter(|_| edit.scaling.admission.request.dry_run)))
     }
 
     /// A request that states the current count takes a target back.
@@ -103,7 +109,7 @@ impl MutateDownscale {
         let name = &edit.scaling.key.name;
         let operations = if edit.scaling.is_scale {
             match edit.sets(&self.scale_downs.services).await {
-                Ok((set, _)) if self.has_wish(&set) => {
+                Ok((set, _)) if self.has_target(&set) => {
                     let cancel = Target::new(&set, set.shape.replicas);
                     vec![set_owners(authorship, Some(&cancel))]
                 }
@@ -131,9 +137,9 @@ impl MutateDownscale {
 
     /// The warning that a cancel comes too late for some pods, if it does.
     fn past_no_return(&self, edit: &Edit<'_>) -> Option<String> {
-        let Scaling { call, key, .. } = &edit.scaling;
+        let Scaling { admission, key, .. } = &edit.scaling;
         let cache = &self.scale_downs.services.cache;
-        let pods = cache.read(&call.request.namespace, |index| {
+        let pods = cache.read(&admission.request.namespace, |index| {
             let records = index.ledgers.records(key);
             let ordinals = records.flat_map(|(_, record)| record.past_no_return());
             first_few(ordinals.map(|ordinal| key.pod(ordinal)))
@@ -144,7 +150,7 @@ impl MutateDownscale {
     }
 
     /// Whether the set has a target, or a drain from ledger format 1 that is about to get one.
-    fn has_wish(&self, set: &Workload) -> bool {
+    fn has_target(&self, set: &Workload) -> bool {
         let has_drain = || {
             let services = &self.scale_downs.services;
             services.view(&set.namespace, &LedgerName::of(set), |view| {
@@ -159,8 +165,8 @@ impl MutateDownscale {
         }
     }
 
-    /// The stamp is stored with the change or not at all, so it never tells of a scale-down that did
-    /// not happen.
+    /// Adds `last-downscale` to a direct update. The stamp is stored with the change or not at all, so
+    /// it never tells of a scale-down that did not happen.
     fn stamp(&self, edit: &Edit<'_>) -> Verdict {
         // Such a change may turn out to remove no pod. If it does remove one, the stamp follows the
         // commit.

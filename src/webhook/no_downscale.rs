@@ -20,8 +20,8 @@ impl Route for NoDownscale {
     const REFUSED: &'static str = "downscale refused";
     type Object = PartialObject;
 
-    async fn decide(&self, call: &Admission<'_, PartialObject>) -> Verdict {
-        let shrink = match Scaling::of(call).and_then(Scaling::shrink) {
+    async fn decide(&self, admission: &Admission<'_, PartialObject>) -> Verdict {
+        let shrink = match Scaling::of(admission).and_then(Scaling::shrink) {
             Ok(shrink) => shrink,
             Err(verdict) => return verdict,
         };

@@ -23,15 +23,15 @@ impl Route for OldKruise {
     const REFUSED: &'static str = "downscale refused";
     type Object = PartialObject;
 
-    async fn decide(&self, call: &Admission<'_, PartialObject>) -> Verdict {
-        let edit = match Scaling::of(call).and_then(Scaling::edit) {
+    async fn decide(&self, admission: &Admission<'_, PartialObject>) -> Verdict {
+        let edit = match Scaling::of(admission).and_then(Scaling::edit) {
             Ok(edit) => edit,
             Err(verdict) => return verdict,
         };
         match check(&self.services, &edit).await {
             Ok(()) => Verdict::allow("no-pod-departs"),
             Err(refusal) => {
-                let namespace = &call.request.namespace;
+                let namespace = &admission.request.namespace;
                 let name = &edit.scaling.key.name;
                 let what = format!("this write to statefulsets/{name} in {namespace}");
                 Verdict::refuse(&what, &refusal)
@@ -42,8 +42,9 @@ impl Route for OldKruise {
 
 /// Refuses the edit if it came through the old version, and would lose ordinals by that.
 pub async fn check(services: &Services, edit: &Edit<'_>) -> Result<(), Refusal> {
-    let Scaling { call, key, .. } = &edit.scaling;
-    if key.kind != Kind::AdvancedStatefulSet || call.request.original_resource.version != "v1alpha1"
+    let Scaling { admission, key, .. } = &edit.scaling;
+    if key.kind != Kind::AdvancedStatefulSet
+        || admission.request.original_resource.version != "v1alpha1"
     {
         return Ok(());
     }

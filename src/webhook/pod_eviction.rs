@@ -31,6 +31,7 @@ pub struct Evictions {
 }
 
 impl Evictions {
+    /// The verdict on every pod, if the server runs without evictions.
     pub fn if_turned_off(&self, namespace: &str) -> Option<Verdict> {
         let cache = &self.services.cache;
         let is_off = cache.trust(namespace).is_ok() && cache.feed(namespace, BUDGETS).is_none();
@@ -40,14 +41,17 @@ impl Evictions {
         })
     }
 
-    /// `grant` is `None` if the pod is gone.
+    /// The verdict on a pod that may go. `grant` is `None` if the pod is gone already.
     pub fn allow(grant: Option<Grant>, namespace: &str, pod: &str, dry_run: bool) -> Verdict {
         match grant {
             None => Verdict::allow("pod-not-found"),
             Some(Grant::NoBudget) => Verdict::allow("pod-not-in-scope"),
-            Some(Grant::NotRunning) => Verdict::allow("pod-not-ready").warn(["pod is not ready".to_owned()]),
+            Some(Grant::NotRunning) => {
+                Verdict::allow("pod-not-ready").warn(["pod is not ready".to_owned()])
+            }
             Some(Grant::AfterSteps) => Verdict::allow("allowed").warn([format!(
-                "{pod} would first go through the steps of its drain plan, which a dry run does not take"
+                "{pod} would first go through the steps of its drain plan, which a dry run does \
+                 not take"
             )]),
             Some(Grant::Reserved) => {
                 tracing::info!(namespace, pod, dry_run, "eviction allowed");
@@ -95,10 +99,10 @@ impl Route for PodEviction {
     const REFUSED: &'static str = "eviction refused";
     type Object = Eviction;
 
-    async fn decide(&self, call: &Admission<'_, Eviction>) -> Verdict {
+    async fn decide(&self, admission: &Admission<'_, Eviction>) -> Verdict {
         let metrics = &self.0.metrics.budgets;
         let _in_flight = metrics.evicting();
-        let verdict = judge(&self.0, call).await;
+        let verdict = judge(&self.0, admission).await;
         metrics.eviction(
             verdict.reason,
             verdict.denial.as_ref().map_or(200, |denial| denial.code),
@@ -107,9 +111,9 @@ impl Route for PodEviction {
     }
 }
 
-async fn judge(evictions: &Evictions, call: &Admission<'_, Eviction>) -> Verdict {
+async fn judge(evictions: &Evictions, admission: &Admission<'_, Eviction>) -> Verdict {
     let services = &evictions.services;
-    let request = call.request;
+    let request = admission.request;
     let namespace = &request.namespace;
     let name = &request.name;
     if request.operation != "CREATE" || request.sub_resource != "eviction" || name.is_empty() {
@@ -138,15 +142,13 @@ async fn judge(evictions: &Evictions, call: &Admission<'_, Eviction>) -> Verdict
     };
     match decision.await {
         Ok(grant) => Evictions::allow(grant, namespace, name, dry_run),
-        // No Retry-After: a drain retries by itself, and other clients would hold their connection for ten rounds.
+        // The answer has no Retry-After. A drain retries by itself, and other clients would hold
+        // their connection for ten rounds.
         Err(refusal) => {
             if !dry_run {
                 evictions.note_refusal(namespace, name, &refusal);
             }
-            let message = format!(
-                "eviction of pod {name} in {namespace} is not allowed because {}",
-                refusal.message()
-            );
+            let message = refusal.denying(&format!("eviction of pod {name} in {namespace}"));
             Verdict::deny(refusal.eviction_label(), refusal.code(), message, None)
         }
     }

@@ -24,8 +24,8 @@ impl Route for PrepareDownscale {
     const REFUSED: &'static str = "downscale refused";
     type Object = PartialObject;
 
-    async fn decide(&self, call: &Admission<'_, PartialObject>) -> Verdict {
-        match Scaling::of(call).and_then(Scaling::shrink) {
+    async fn decide(&self, admission: &Admission<'_, PartialObject>) -> Verdict {
+        match Scaling::of(admission).and_then(Scaling::shrink) {
             // Boxed, so that the many reviews that never get here do not carry its state around.
             Ok(shrink) => Box::pin(prepare(&self.scale_downs, &shrink))
                 .await
@@ -36,7 +36,7 @@ impl Route for PrepareDownscale {
 }
 
 async fn prepare(scale_downs: &ScaleDowns, shrink: &Edit<'_>) -> Result<Verdict, Refusal> {
-    let Scaling { call, key, .. } = &shrink.scaling;
+    let Scaling { admission, key, .. } = &shrink.scaling;
     if !key.kind.is_stateful() {
         let warning = format!(
             "the pods of a {} have no addresses of their own, so they are not prepared",
@@ -59,16 +59,18 @@ async fn prepare(scale_downs: &ScaleDowns, shrink: &Edit<'_>) -> Result<Verdict,
     let Some(request) = shrink.request(&scale_downs.services, purpose).await? else {
         return Ok(Verdict::allow("not-labelled"));
     };
-    Ok(match scale_downs.request(&request, call.deadline).await {
-        Ok(warnings) => Verdict::allow(if request.dry_run {
-            "dry-run"
-        } else {
-            "prepared"
-        })
-        .warn(warnings),
-        Err(refusal) => shrink
-            .scaling
-            .refuse(&refusal)
-            .warn(scale_downs.spelling_warnings(&request.set)),
-    })
+    Ok(
+        match scale_downs.request(&request, admission.deadline).await {
+            Ok(warnings) => Verdict::allow(if request.dry_run {
+                "dry-run"
+            } else {
+                "prepared"
+            })
+            .warn(warnings),
+            Err(refusal) => shrink
+                .scaling
+                .refuse(&refusal)
+                .warn(scale_downs.spelling_warnings(&request.set)),
+        },
+    )
 }

@@ -1,4 +1,5 @@
-//! What the three downscale routes share: telling from a review whether pods depart, and from which stored set.
+//! What the routes that judge an update share. They tell from a review whether pods depart, and from
+//! which stored set.
 
 use std::sync::Arc;
 
@@ -6,9 +7,7 @@ use serde::Deserialize;
 use tokio::sync::OnceCell;
 
 use super::{
-    body::Rejection,
-    envelope::{Admission, undecodable},
-    review::Review,
+    envelope::{Admission, malformed},
     verdict::Verdict,
 };
 use crate::{
@@ -24,7 +23,8 @@ use crate::{
     policy::{admit::Purpose, refusal::Refusal, start},
 };
 
-/// Enough to see that an edit removes no pod, as nearly all do. It is all that a Scale has.
+/// The few fields that show whether an update removes a pod. Nearly all updates remove none, and are
+/// parsed no further. A Scale has no other fields.
 #[derive(Deserialize)]
 pub struct PartialObject {
     #[serde(default)]
@@ -41,6 +41,7 @@ struct Identity {
 }
 
 impl PartialObject {
+    /// A workload that has nothing but this object's uid and resourceVersion.
     fn identified(&self) -> Workload {
         let Identity {
             uid,
@@ -56,7 +57,7 @@ impl PartialObject {
 
 /// An update of a workload or of its `/scale`.
 pub struct Scaling<'a> {
-    pub call: &'a Admission<'a, PartialObject>,
+    pub admission: &'a Admission<'a, PartialObject>,
     pub key: Key,
     pub is_scale: bool,
     pub from: Shape,
@@ -73,14 +74,10 @@ pub struct Edit<'a> {
     stored: OnceCell<Arc<Workload>>,
 }
 
-fn malformed(why: &str) -> Verdict {
-    undecodable(&Rejection::Malformed(why.into()))
-}
-
 impl<'a> Scaling<'a> {
-    /// The error is the verdict on a review that is no such update.
-    pub fn of(call: &'a Admission<'a, PartialObject>) -> Result<Self, Verdict> {
-        let request = call.request;
+    /// Reads the review as an update of a workload. The error is the verdict on any other review.
+    pub fn of(admission: &'a Admission<'a, PartialObject>) -> Result<Self, Verdict> {
+        let request = admission.request;
         if matches!(request.operation.as_str(), "CREATE" | "DELETE" | "CONNECT") {
             return Err(Verdict::allow("not-an-update"));
         }
@@ -108,7 +105,7 @@ impl<'a> Scaling<'a> {
         };
         let is_scale = request.sub_resource == "scale";
         Ok(Self {
-            call,
+            admission,
             key,
             is_scale,
             from: old.spec.shape(is_scale),
@@ -120,7 +117,8 @@ impl<'a> Scaling<'a> {
         start::may_remove_pods(self.key.kind, &self.from, &self.to)
     }
 
-    /// The error is the verdict on an update that removes no pod, or that cannot be read.
+    /// Reads the objects in full if the update removes pods. The error is the verdict on an update
+    /// that removes none, or that cannot be read.
     pub fn shrink(self) -> Result<Edit<'a>, Verdict> {
         if !self.removes_pods() {
             return Err(Verdict::allow("no-pod-departs"));
@@ -128,10 +126,10 @@ impl<'a> Scaling<'a> {
         self.edit()
     }
 
-    /// The error is the verdict on an update that cannot be read.
+    /// Reads the objects in full. The error is the verdict on an update that cannot be read.
     pub fn edit(self) -> Result<Edit<'a>, Verdict> {
         if self.is_scale {
-            let request = self.call.request;
+            let request = self.admission.request;
             let [old, new] = [&request.old_object, &request.object].map(|object| {
                 object
                     .as_ref()
@@ -146,9 +144,7 @@ impl<'a> Scaling<'a> {
                 stored: OnceCell::new(),
             });
         }
-        let request = Review::<objects::Workload>::parse(self.call.body)
-            .map_err(|error| undecodable(&error))?
-            .request;
+        let request = self.admission.parse_as::<objects::Workload>()?;
         let old = request.old_object.unwrap_or_default();
         let new = request.object.unwrap_or_default();
         let new_has_annotations = new.metadata.annotations.is_some();
@@ -167,22 +163,22 @@ impl<'a> Scaling<'a> {
         })
     }
 
-    pub fn requester(&self) -> Requester {
+    fn requester(&self) -> Requester {
         Requester::new(
-            &self.call.request.uid,
-            &self.call.request.user_info.username,
+            &self.admission.request.uid,
+            &self.admission.request.user_info.username,
         )
     }
 
     /// Whether the request bears one of stepdown's field managers. Anyone can use those, so claiming
     /// this must win nothing.
     pub fn claims_to_be_ours(&self) -> bool {
-        self.call.request.options.field_manager == OWN_MANAGER || self.claims_to_be_a_step()
+        self.admission.request.options.field_manager == OWN_MANAGER || self.claims_to_be_a_step()
     }
 
-    /// The same for a step of a deferred scale-down.
+    /// Whether it bears the field manager with which stepdown lowers a deferred scale-down's count.
     pub fn claims_to_be_a_step(&self) -> bool {
-        self.call.request.options.field_manager == LOWERING_MANAGER
+        self.admission.request.options.field_manager == LOWERING_MANAGER
     }
 
     pub fn refuse(&self, refusal: &Refusal) -> Verdict {
@@ -190,7 +186,7 @@ impl<'a> Scaling<'a> {
             "downscale of {}/{} in {} from {} to {} replicas",
             self.key.kind.resource(),
             self.key.name,
-            self.call.request.namespace,
+            self.admission.request.namespace,
             self.from.replicas,
             self.to.replicas,
         );
@@ -199,9 +195,16 @@ impl<'a> Scaling<'a> {
 }
 
 impl Edit<'_> {
+    /// The set as it is stored. It is read at most once for each review.
     pub async fn stored(&self, services: &Services) -> Result<Arc<Workload>, Refusal> {
-        let Scaling { call, key, .. } = &self.scaling;
-        let read = || services.stored(&call.request.namespace, key, &self.old.resource_version);
+        let Scaling { admission, key, .. } = &self.scaling;
+        let read = || {
+            services.stored(
+                &admission.request.namespace,
+                key,
+                &self.old.resource_version,
+            )
+        };
         self.stored.get_or_try_init(read).await.cloned()
     }
 
@@ -229,7 +232,7 @@ impl Edit<'_> {
         purpose: Purpose,
     ) -> Result<Option<Request>, Refusal> {
         let Scaling {
-            call,
+            admission,
             is_scale,
             from,
             to,
@@ -242,8 +245,8 @@ impl Edit<'_> {
         if !set.settings.prepares()? {
             return Ok(None);
         }
-        // A review of an older version cannot be stored, and comes again. If only the status has moved on, the
-        // repeat will be for the same pods, so they may as well be asked now.
+        // A review of an older version cannot be stored, and comes again. If only the status has
+        // moved on, the repeat will be for the same pods, so they may as well be asked now.
         let (expected, shape) = if *is_scale {
             (
                 set.shape.with_replicas(from.replicas),
@@ -264,8 +267,8 @@ impl Edit<'_> {
             purpose,
             requester: self.scaling.requester(),
             carried_stamp,
-            dry_run: call.request.dry_run,
-            comes_again: call.is_autoscaler,
+            dry_run: admission.request.dry_run,
+            comes_again: admission.is_autoscaler,
         }))
     }
 }

@@ -60,11 +60,10 @@ impl Verdict {
 
     /// Denies `what`, which names the request, for this reason.
     pub fn refuse(what: &str, refusal: &Refusal) -> Self {
-        let message = format!("{what} is not allowed because {}", refusal.message());
         Self::deny(
             refusal.label(),
             refusal.code(),
-            message,
+            refusal.denying(what),
             refusal.retry_after(),
         )
     }

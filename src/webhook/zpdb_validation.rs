@@ -42,8 +42,8 @@ impl Route for ZpdbValidation {
     const REFUSED: &'static str = "budget refused";
     type Object = Budget;
 
-    async fn decide(&self, call: &Admission<'_, Budget>) -> Verdict {
-        let request = call.request;
+    async fn decide(&self, admission: &Admission<'_, Budget>) -> Verdict {
+        let request = admission.request;
         // The first budget may come moments after its CRD.
         if let Some(feed) = self.cache.feed(&request.namespace, BUDGETS) {
             feed.look_again();
