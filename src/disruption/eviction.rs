@@ -67,15 +67,33 @@ pub async fn check_preconditions(
     }
 }
 
-/// Returns `None` if the pod is gone, which the API server will tell the client itself.
+/// Judges an eviction, and reserves the pod if it must. Returns `None` if the pod is gone, which the
+/// API server will tell the client itself.
 pub async fn evict(
     services: &Services,
     namespace: &str,
     name: &str,
     dry_run: bool,
 ) -> Result<Option<Grant>, Refusal> {
+    judge(services, namespace, name, dry_run, OrdinaryBudgets::Unread).await
+}
+
+/// Whether the pod's PodDisruptionBudgets have been read for this request already.
+#[derive(Clone, Copy, PartialEq)]
+enum OrdinaryBudgets {
+    Unread,
+    HaveRoom,
+}
+
+async fn judge(
+    services: &Services,
+    namespace: &str,
+    name: &str,
+    dry_run: bool,
+    ordinary_budgets: OrdinaryBudgets,
+) -> Result<Option<Grant>, Refusal> {
     if let Err(doubt) = knows_budgets(services, namespace) {
-        return pass_stranger(services, namespace, name, doubt).await;
+        return allow_if_of_no_set(services, namespace, name, doubt).await;
     }
     let cached = services.cache.read(namespace, |index| {
         let pod = index.pods.get(name)?;
@@ -96,7 +114,8 @@ pub async fn evict(
     // A pod that is down goes for free. But if the cache is behind, the name may belong to its
     // healthy replacement.
     if pod.undecodable || (grant != Grant::NoBudget && !pod.ready) {
-        let Some(live) = read_live(services, namespace, name).await? else {
+        let live = read_pod(services, namespace, name).await;
+        let Some(live) = live.map_err(|error| Refusal::unreadable("the pod", error))? else {
             return Ok(None);
         };
         if live.ready || live.uid != pod.uid {
@@ -107,7 +126,7 @@ pub async fn evict(
         return Ok(Some(grant));
     }
 
-    if pod.ready {
+    if pod.ready && ordinary_budgets == OrdinaryBudgets::Unread {
         // The API server asks the PodDisruptionBudgets only after us. If they will plainly refuse, we
         // do, so that the pod is not reserved for nothing. To allow it unreserved would be a race. If
         // they cannot be read, the reservation lapses by itself.
@@ -158,14 +177,17 @@ pub async fn delete(
     if services.view(namespace, &ledger, |view| deletion::is_due(view, pod)) {
         return Ok(Some(Grant::Reserved));
     }
-    if pod.ready {
-        // Unlike an eviction, a deletion is not put to these by the API server.
+    let ordinary_budgets = if pod.ready {
+        // The API server holds an eviction to the PodDisruptionBudgets, but not a deletion.
         let budgets = services.api.ordinary_budgets(namespace, &pod.labels).await;
         has_room_in(
             &budgets.map_err(|error| Refusal::unreadable("its PodDisruptionBudgets", error))?,
         )?;
-    }
-    evict(services, namespace, &pod.name, dry_run).await
+        OrdinaryBudgets::HaveRoom
+    } else {
+        OrdinaryBudgets::Unread
+    };
+    judge(services, namespace, &pod.name, dry_run, ordinary_budgets).await
 }
 
 /// Whether a pod that the cache does not show could have a budget, a drain plan or an undo owed.
@@ -179,7 +201,7 @@ fn may_be_guarded(index: &Index, pod_name: &str) -> bool {
 
 /// Where the caches are in doubt, lets a pod pass that has nothing to do with a set. Any other is
 /// refused for the `doubt`.
-async fn pass_stranger(
+async fn allow_if_of_no_set(
     services: &Services,
     namespace: &str,
     name: &str,
@@ -230,12 +252,24 @@ pub fn ledger_of(index: &Index, pod: &Pod) -> LedgerName {
         .unwrap_or_default()
 }
 
-async fn read_live(
-    services: &Services,
-    namespace: &str,
-    name: &str,
-) -> Result<Option<Arc<Pod>>, Refusal> {
-    read_pod(services, namespace, name)
-        .await
-        .map_err(|error| Refusal::unreadable("the pod", error))
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{
+        fixtures,
+        simulation::{Simulation, Without},
+    };
+
+    #[tokio::test(start_paused = true)]
+    async fn a_deletion_reads_the_ordinary_budgets_once() {
+        let sets = vec![fixtures::set("a", 2), fixtures::set("b", 2)];
+        let pod = fixtures::pod(&sets[0], 0);
+        let simulation = Simulation::new(1, sets, Without::Nothing);
+        let replica = simulation.start_replica();
+
+        let grant = delete(replica.services(), "ns", &pod, true).await;
+
+        assert_eq!(grant, Ok(Some(Grant::Reserved)));
+        assert_eq!(simulation.world().counts["read"], 1);
+    }
 }
