@@ -23,7 +23,7 @@ use crate::{
         scaling::Scaling,
         zones::LastZones,
     },
-    disruption::{Services, report::Announcer, scale_down::ScaleDowns},
+    disruption::{Services, announcer::Announcer, scale_down::ScaleDowns},
     drain::Caller,
     ledger::{Ledgers, lease},
     model::{Timestamp, call::Addressing, version::Version},

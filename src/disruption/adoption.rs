@@ -7,7 +7,7 @@ use crate::{
     model::{
         index::possible_sets,
         ledger::LedgerName,
-        ordinals::{Ordinal, Ordinals, ordinal_in},
+        ordinals::{Ordinals, ordinal_in},
         pod::{Pod, Pods},
         workload::{Kind, Workload},
     },
@@ -27,7 +27,7 @@ pub async fn check_creation(
         return Ok(None);
     }
     // The cache may not show yet that the pods have been orphaned.
-    let all = Ordinals::from_ranges(Some(0..Ordinal::MAX));
+    let all = Ordinals::all();
     let pods = api.pods(&set.namespace, &set.key, Some(&set.selector), &all);
     match pods.await {
         Ok(pods) => check(services, set, &pods).map(|()| None),

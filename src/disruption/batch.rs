@@ -16,8 +16,9 @@ use crate::{
     },
     policy::{
         driver::{
-            calls::{self, Target},
+            calls::Target,
             replies::{self, Batch},
+            window,
         },
         step::{Attempt, Finding, Group},
     },
@@ -28,6 +29,7 @@ const RECORD_TRIES: u32 = 3;
 const RECORD_PAUSE: Duration = Duration::from_secs(1);
 
 impl Driver<'_> {
+    /// Opens a window, makes the attempts, reads their pods again, and records the answers.
     pub(super) async fn call(
         &mut self,
         set: Option<&Workload>,
@@ -110,7 +112,7 @@ impl Driver<'_> {
         let open = self.amend(move |record, now| {
             let mut pacing = pacing.clone();
             let opened = record.is_in_step_with(&before).then(|| {
-                calls::open_window(record, &targets, &mut pacing, &timing, now);
+                window::open(record, &targets, &mut pacing, &timing, now);
                 (pacing, record.clone())
             });
             (opened, Vec::new())

@@ -11,7 +11,9 @@ use std::{sync::Arc, time::Duration};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::{
-    RecordId, Services, relocation,
+    RecordId, Services,
+    reading::Reading,
+    relocation,
     report::{self, Subject},
     scale_down::ScaleDowns,
 };
@@ -19,13 +21,11 @@ use crate::{
     cluster::client,
     model::{
         ledger::{Disruption, DisruptionEvent, LedgerName, Now, SetRecord},
-        ordinals::Ordinals,
-        pod::Pods,
         workload::Workload,
     },
     policy::{
         admit::Purpose,
-        driver::{self, Action, Facts, Watched, calls, pacing::Pacing},
+        driver::{self, Action, pacing::Pacing, window},
         refusal::Refusal,
     },
     process::Next,
@@ -66,27 +66,6 @@ pub(super) struct Driver<'a> {
     pub(super) memory: &'a mut Memory,
 }
 
-/// The set and its pods, as they were read.
-#[derive(Clone)]
-pub(super) struct Reading {
-    pub(super) set: Option<Arc<Workload>>,
-    pods: Pods,
-    watched: Watched,
-    read_at: Duration,
-}
-
-impl Reading {
-    fn facts<'a>(&'a self, id: &'a RecordId) -> Facts<'a> {
-        Facts {
-            key: &id.key,
-            set: self.set.as_deref(),
-            pods: &self.pods,
-            watched: &self.watched,
-            read_at: self.read_at,
-        }
-    }
-}
-
 /// Takes the record's next action, and says when to come back.
 pub async fn drive(scale_downs: &ScaleDowns, id: &RecordId, memory: &mut Memory) -> Next {
     let services = &scale_downs.services;
@@ -102,7 +81,10 @@ pub async fn drive(scale_downs: &ScaleDowns, id: &RecordId, memory: &mut Memory)
         memory,
     };
     let next = driver.look().await.unwrap_or_else(|error| {
-        tracing::warn!(namespace = id.namespace, set = id.key.name, %error, "cannot settle; trying again");
+        tracing::warn!(
+            namespace = id.namespace, set = id.key.name, %error,
+            "cannot settle; trying again"
+        );
         Next::Retry
     });
     memory.open_window = memory
@@ -113,6 +95,7 @@ pub async fn drive(scale_downs: &ScaleDowns, id: &RecordId, memory: &mut Memory)
 }
 
 impl Driver<'_> {
+    /// Takes one action, if this replica drives the record and one is due.
     async fn look(&mut self) -> Result<Next, Error> {
         let RecordId {
             namespace,
@@ -132,6 +115,7 @@ impl Driver<'_> {
             .set
             .as_ref()
             .is_some_and(|set| !self.may_act_for(set));
+        // A driver that is about to let go of the record first gives its call window back.
         if !self.memory.pacing.holds_window(&self.record) {
             self.memory.pacing.window = None;
         } else if !is_ours || is_misplaced || self.scale_downs.is_stopping() {
@@ -154,6 +138,7 @@ impl Driver<'_> {
         let is_decodable = |set: &Arc<Workload>| set.why_undecodable.is_none();
         let is_current = self.services.cache.is_current(namespace, key.kind)
             && cached.set.as_ref().is_none_or(is_decodable);
+        // The cache suggests an action. Those that are matched here are safe without a live read.
         let hint = is_current.then(|| self.next_action(&cached));
         match (&hint, &cached.set) {
             (None | Some(Action::Wait(_)), _) if self.record.is_idle() => return Ok(Next::Forget),
@@ -183,6 +168,7 @@ impl Driver<'_> {
         if live.set.as_ref().is_none_or(|set| self.may_act_for(set)) && self.act(live).await? {
             return Ok(Next::Now);
         }
+        // The live read has found nothing to do, so the cache is behind or in doubt.
         Ok(Next::OnChange {
             at_least: at_least.max(CATCH_UP),
             at_most: Some(PAUSE),
@@ -201,63 +187,12 @@ impl Driver<'_> {
         home == self.id.ledger || (self.id.ledger.is_spare() && is_unreadable())
     }
 
+    /// Whether the set and the other sets of its group could all be decoded.
     fn knows_group_of(&self, set: &Workload) -> bool {
         self.services
             .view(&self.id.namespace, &self.id.ledger, |view| {
                 view.sets_are_decodable(set, None).is_ok()
             })
-    }
-
-    fn read_cache(&self) -> Reading {
-        let RecordId { namespace, key, .. } = self.id;
-        let is_current = self.services.cache.is_current(namespace, key.kind);
-        let read_at = self.services.process.uptime();
-        self.services.cache.read(namespace, |index| {
-            let mut watched = Watched::of(index, key, &self.record, is_current);
-            // Every replica sees a set grow, and one undo is enough.
-            if !self.services.process.is_leader() {
-                watched.gained = Ordinals::default();
-            }
-            let pods = watched
-                .ordinals
-                .iter()
-                .filter_map(|ordinal| Some((ordinal, index.pods.get(&key.pod(ordinal))?.clone())));
-            Reading {
-                set: index.sets.get(key).cloned(),
-                pods: pods.collect(),
-                watched,
-                read_at,
-            }
-        })
-    }
-
-    async fn read_live(&self, cached: Reading, keeps_cached_set: bool) -> Result<Reading, Error> {
-        let RecordId { namespace, key, .. } = self.id;
-        let read_at = self.services.process.uptime();
-        let set = match cached.set.filter(|_| keeps_cached_set) {
-            Some(set) => Some(set),
-            None => self
-                .services
-                .api
-                .workload(namespace, key)
-                .await?
-                .map(Arc::new),
-        };
-        let selector = set.as_ref().map(|set| &set.selector);
-        let mut pods = self
-            .services
-            .api
-            .pods(namespace, key, selector, &cached.watched.ordinals)
-            .await?;
-        if let Some(set) = &set {
-            pods = self.services.cache.locate(set, pods);
-        }
-        Ok(Reading {
-            set,
-            pods,
-            watched: cached.watched,
-            read_at,
-        })
     }
 
     pub(super) fn now(&self) -> Now {
@@ -276,7 +211,7 @@ impl Driver<'_> {
         )
     }
 
-    /// Returns whether there was anything to do.
+    /// Takes the action that this reading calls for. Returns whether there was one.
     async fn act(&mut self, live: Reading) -> Result<bool, Error> {
         let action = self.next_action(&live);
         if action != Action::Advance {
@@ -338,12 +273,34 @@ impl Driver<'_> {
         .await
     }
 
+    /// Amends the record by a change that has no result but its events.
+    pub(super) async fn amend_and_report<E: IntoIterator<Item = DisruptionEvent>>(
+        &self,
+        mut change: impl FnMut(&mut SetRecord, &Now) -> E + Send + 'static,
+    ) -> Result<(), Refusal> {
+        self.amend(move |record, now| ((), Vec::from_iter(change(record, now))))
+            .await
+    }
+
+    /// Amends the record by a change that nobody need hear of.
+    pub(super) async fn amend_quietly(
+        &self,
+        mut change: impl FnMut(&mut SetRecord, &Now) + Send + 'static,
+    ) -> Result<(), Refusal> {
+        self.amend_and_report(move |record, now| {
+            change(record, now);
+            None
+        })
+        .await
+    }
+
+    /// Records that the set no longer wants the pods whose scale-down we admitted.
     async fn commit(&self, set: Arc<Workload>) -> Result<(), Refusal> {
-        self.amend(move |record, now| {
+        self.amend_and_report(move |record, now| {
             if driver::shows_commit(record, &set) {
-                ((), driver::follow_generation(record, &set, now))
+                driver::follow_generation(record, &set, now)
             } else {
-                ((), Vec::new())
+                Vec::new()
             }
         })
         .await
@@ -359,7 +316,7 @@ impl Driver<'_> {
             if !record.is_in_step_with(&before) {
                 return (false, Vec::new());
             }
-            driver::stamped(record, stamped);
+            driver::note_stamp(record, stamped);
             (true, driver::advance(record, live.facts(&id), &timing, now))
         });
         if advance.await? && !gained.is_empty() {
@@ -372,13 +329,8 @@ impl Driver<'_> {
 
     async fn close_window(&mut self) -> Result<(), Error> {
         let pacing = self.memory.pacing.clone();
-        self.amend(move |record, now| {
-            (
-                calls::close_window(record, &mut pacing.clone(), now),
-                Vec::new(),
-            )
-        })
-        .await?;
+        self.amend_quietly(move |record, now| window::close(record, &mut pacing.clone(), now))
+            .await?;
         self.memory.pacing.window = None;
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Words the message of each Kubernetes Event that [`super::report`] records.
+//! Words the message of each Kubernetes Event that [`super::announcer`] records.
 
 use crate::{
     model::{

@@ -5,10 +5,12 @@
 //! that outlives the request and that any replica can take over.
 
 pub mod adoption;
+pub mod announcer;
 mod batch;
 pub mod driver;
 mod event_text;
 pub mod eviction;
+mod reading;
 mod relocation;
 pub mod report;
 mod reservation;

@@ -44,11 +44,11 @@ impl Driver<'_> {
             Err(error) => return Err(error.into()),
         }
         let before = self.record.clone();
-        Ok(self
-            .amend(move |record, _| (driver::fenced(record, &before), Vec::new()))
-            .await?)
+        let noted = self.amend_quietly(move |record, _| driver::note_fence(record, &before));
+        Ok(noted.await?)
     }
 
+    /// Writes the time of the last scale-down to the set, or to the zone tracker.
     pub(super) async fn stamp(&mut self, set: &Workload, at: Timestamp) -> Result<(), Error> {
         let api = &self.services.api;
         let written = match &self.scale_downs.zone_tracker {
@@ -69,8 +69,8 @@ impl Driver<'_> {
         if self.memory.pacing.can_note_stamp_later(&self.record) {
             return Ok(());
         }
-        let done = self.amend(move |record, _| (driver::stamped(record, Some(at)), Vec::new()));
-        Ok(done.await?)
+        let noted = self.amend_quietly(move |record, _| driver::note_stamp(record, Some(at)));
+        Ok(noted.await?)
     }
 
     /// Takes one step of a deferred scale-down. It is admitted like anyone's, whether or not a
@@ -98,12 +98,9 @@ impl Driver<'_> {
             Ok(_) | Err(Refusal::Stale | Refusal::Superseded) => self.pause_for(CATCH_UP),
             // To wait with the scale-down open would hold up the zones whose turn it is.
             Err(refusal) if self.record.out_of_turn && refusal.is_for_other_zones() => {
-                let cancel = self.amend(|record, now| {
+                let cancel = self.amend_and_report(|record, now| {
                     let is_due = record.out_of_turn && record.can_be_given_up();
-                    (
-                        (),
-                        Vec::from_iter(is_due.then(|| record.cancel(driver::STARTED_SINCE, now))),
-                    )
+                    is_due.then(|| record.cancel(driver::STARTED_SINCE, now))
                 });
                 cancel.await?;
             }
@@ -135,12 +132,8 @@ impl Driver<'_> {
                     return Ok(());
                 }
                 let deferred = self.record.deferred;
-                let abandon = self.amend(move |record, now| {
-                    let is_same = record.deferred == deferred;
-                    (
-                        (),
-                        Vec::from_iter(is_same.then(|| record.abandon(&reason, now))),
-                    )
+                let abandon = self.amend_and_report(move |record, now| {
+                    (record.deferred == deferred).then(|| record.abandon(&reason, now))
                 });
                 abandon.await?;
             }
@@ -160,8 +153,9 @@ impl Driver<'_> {
             Err(error) if error.is_denial() => None,
             Err(error) => return Err(error.into()),
         };
-        let judge = self
-            .amend(move |record, _| ((), volumes::judge(record, &set, &pods, claims.as_deref())));
+        let judge = self.amend_and_report(move |record, _| {
+            volumes::judge(record, &set, &pods, claims.as_deref())
+        });
         Ok(judge.await?)
     }
 }

@@ -29,6 +29,11 @@ impl Ordinals {
         Self(merged)
     }
 
+    /// Every ordinal that a pod can have.
+    pub fn all() -> Self {
+        Self::from_ranges(Some(0..Ordinal::MAX))
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

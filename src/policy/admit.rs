@@ -25,16 +25,17 @@ use crate::model::{
     workload::{Key, Workload},
 };
 
+/// Why a scale-down is asked for.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Purpose {
-    /// The change waits for the answer. It replaces any earlier target.
+    /// A blocking update waits for the answer. It replaces any earlier target.
     Block,
     /// stepdown is to bring the set to the count, as its pods finish.
     Defer(Basis),
     /// This is stepdown's own step toward a deferred target. The ordinals below go on draining.
     Lower,
-    /// The same, but the count stays for now. The lowest departing pod is to pass the point of no
-    /// return, which disrupts the zone as much as if it were stopped.
+    /// This is stepdown's own step too, but the count stays for now. The lowest departing pod is to
+    /// pass the point of no return, which disrupts the zone as much as if it were stopped.
     Remove,
 }
 
@@ -62,14 +63,14 @@ pub struct Joined {
     pub waiting_for: Vec<Ordinal>,
 }
 
+/// How far a request has come that was not refused.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Progress {
     /// The change may go ahead. These ordinals go without having acknowledged.
-    Admitted {
-        skipped: Vec<Ordinal>,
-    },
+    Admitted { skipped: Vec<Ordinal> },
     /// The drain has begun, and the driver will lower the count.
     Deferred,
+    /// Some pods have steps left. The request must ask again when they have finished.
     Waiting(Joined),
 }
 
@@ -104,8 +105,10 @@ pub fn ask(
     let to = ask.departure.replicas;
     stops_one_zone(view, ask)?;
 
+    // The record is a copy, which is put back only if nothing below refuses.
     let mut record = ledger.record(&set.key);
     let mut events = catch_up(&mut record, set, now)?;
+    // A scale-down that takes no data has passed the gate without waiting for its zone's turn.
     record.out_of_turn =
         (record.out_of_turn || !record.is_open()) && gate::takes_no_data(view, set, &ask.departure);
     let is_superseded = match ask.purpose {
@@ -277,6 +280,7 @@ fn join(record: &mut SetRecord, ask: &Ask, now: &Now) {
     }
 }
 
+/// The departing ordinals that must go through the plan's steps.
 fn to_prepare(record: &SetRecord, ask: &Ask) -> BTreeSet<Ordinal> {
     let shape = &ask.set.shape;
     let all = match record.deferred {

@@ -40,14 +40,14 @@ impl Departure {
         Self::reading_start(set, shape, pods, None)
     }
 
-    /// The same, going by the pods in the index.
+    /// What a change to `shape` takes away, going by the pods in the index.
     pub fn cached(index: &Index, set: &Workload, shape: &Shape) -> Self {
         let pods = index.pods_of(set);
         let pods = pods.map(|(ordinal, pod)| (ordinal, pod.clone()));
         Self::new(set, shape, pods.collect())
     }
 
-    /// The same for a Kruise set, whose `ordinals.start` may or may not count.
+    /// What a change to `shape` takes away from a set whose `ordinals.start` Kruise may ignore.
     pub fn reading_start(
         set: &Workload,
         shape: &Shape,

@@ -35,7 +35,8 @@ pub enum Hold {
     Deferred,
 }
 
-/// Judges a change by both the stored and the new settings, so that one edit cannot slip past either.
+/// Says how a change must be held, or returns `None` if it need not be. It goes by both the stored and
+/// the new settings, so that one edit cannot slip past either.
 pub fn decide(rules: Rules, old: &Workload, new: &Workload) -> Result<Option<Hold>, Refusal> {
     let replicas = new.shape.replicas;
     if replicas >= old.shape.replicas {

@@ -91,7 +91,7 @@ pub fn prepare_config(set: &Workload, catalog: &Catalog) -> Result<Option<Prepar
     }))
 }
 
-/// The same for the scaling controller, whose scale-downs take their turn in the group whether or
+/// The settings for stepdown's own scale-downs, which take their turn in the group whether or
 /// not the set has opted in.
 pub fn own_config(set: &Workload, catalog: &Catalog) -> Result<PrepareConfig, Refusal> {
     no_downscale(set)?;

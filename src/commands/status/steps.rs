@@ -11,7 +11,7 @@ use crate::{
     policy::{
         driver::{
             calls::{self, Direction, Turns},
-            removal,
+            stuck,
         },
         gate::View,
     },
@@ -87,9 +87,9 @@ fn of_pod(
             is_wait.then(|| seconds_left(now.left_on_wall(tried.since, action.wait)));
         let is_overdue = !is_wait
             && now
-                .left_on_wall(tried.since, removal::OVERDUE_AFTER)
+                .left_on_wall(tried.since, stuck::OVERDUE_AFTER)
                 .is_zero();
-        shown.skip_command = removal::skip_command(&set.namespace, &set.key, disruption)
+        shown.skip_command = stuck::skip_command(&set.namespace, &set.key, disruption)
             .filter(|_| disruption.failing || is_overdue)
             .map(|command| clean(command.trim_matches('`')));
     }

@@ -7,7 +7,7 @@ use crate::{
     cluster::paths::{Resource, SLICES},
     model::{
         ledger::{LedgerName, SetRecord},
-        ordinals::{Ordinal, Ordinals, Shape},
+        ordinals::{Ordinals, Shape},
         plan::{Plan, Stage},
         settings::{DRAIN_PLAN, Invalid, SCHEME},
         workload::Workload,
@@ -208,7 +208,7 @@ impl ScaleDowns {
         // Only all of its pods can show whether Kruise honours the set's `ordinals.start`.
         let is_start_in_question = start::is_in_question(set, shape);
         let ordinals = if is_start_in_question {
-            Ordinals::from_ranges(Some(0..Ordinal::MAX))
+            Ordinals::all()
         } else {
             set.shape.departing(shape)
         };

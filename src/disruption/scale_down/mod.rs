@@ -36,6 +36,7 @@ use crate::{
     process::lock,
 };
 
+/// Takes requests for scale-downs, and holds what the drivers of this replica share.
 pub struct ScaleDowns {
     pub services: Services,
     pub runner: Arc<Runner>,
@@ -83,6 +84,7 @@ impl ScaleDowns {
         self.services.process.is_leader() || id.ledger.is_spare() || asked_for.contains(id)
     }
 
+    /// Whether a client of a blocking scale-down may still be waiting on this record.
     fn is_awaited(&self, id: &RecordId) -> bool {
         self.services.view(&id.namespace, &id.ledger, |view| {
             let Some(record) = view.ledger.sets.get(&id.key) else {

@@ -109,14 +109,16 @@ impl ScaleDowns {
         self.submit(&ledger, Ask { joined, ..ask }).await
     }
 
-    /// An allowance carries these already. A refusal needs them too, since one may be its cause.
+    /// The warnings about misspelt settings. An allowance carries them already. A refusal needs them
+    /// too, since a misspelling may be its cause.
     pub fn spelling_warnings(&self, set: &Workload) -> Vec<String> {
         self.services.cache.read(&set.namespace, |index| {
             opt_in::spelling_warnings(index, set)
         })
     }
 
-    /// Keeps `if_late` up to date with what to answer if time runs out.
+    /// Asks until the request is admitted or refused, and waits for the pods in between. It keeps
+    /// `if_late` up to date with what to answer if time runs out.
     async fn pursue(
         &self,
         request: &Request,
@@ -236,6 +238,7 @@ impl ScaleDowns {
         }
     }
 
+    /// Has the request decided within a write of the ledger.
     async fn submit(&self, ledger: &LedgerName, ask: Ask) -> Result<Progress, Refusal> {
         let mut subject = Subject::of(&ask.set, &ask.requester);
         subject.id.ledger = ledger.clone();

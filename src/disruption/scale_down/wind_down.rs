@@ -15,7 +15,7 @@ use crate::{
     },
     model::{
         change::Change,
-        ledger::{DisruptionEvent, SetRecord},
+        ledger::{DisruptionEvent, Ledger, Now, SetRecord},
     },
 };
 
@@ -39,25 +39,14 @@ impl ScaleDowns {
         self.wait_until_none(patience, SetRecord::is_blocking).await;
         for (subject, _) in self.records_in_memory() {
             let key = subject.id.key.clone();
-            let abandon =
-                report::edit_and_report(
-                    &self.services,
-                    &self.reporter,
-                    subject,
-                    move |ledger, now| {
-                        let open = ledger
-                            .sets
-                            .get_mut(&key)
-                            .filter(|record| record.can_be_given_up());
-                        (
-                            (),
-                            Vec::from_iter(open.map(|record| {
-                                record.cancel("stepdown is shutting down. Retry.", now)
-                            })),
-                        )
-                    },
-                );
-            let _ = abandon.await;
+            let cancel = move |ledger: &mut Ledger, now: &Now| {
+                let record = ledger.sets.get_mut(&key);
+                let event = record
+                    .filter(|record| record.can_be_given_up())
+                    .map(|record| record.cancel("stepdown is shutting down. Retry.", now));
+                ((), Vec::from_iter(event))
+            };
+            let _ = report::edit_and_report(&self.services, &self.reporter, subject, cancel).await;
         }
         self.wait_until_none(UNDO_PATIENCE, |record| {
             record.debtors().next().is_some() || record.stamp_owed

@@ -222,6 +222,11 @@ impl Disruption {
         )
     }
 
+    /// Whether a scale-down is taking the pod away, or has done so.
+    pub fn is_scaled_away(&self) -> bool {
+        self.is_open() || self.is_committed()
+    }
+
     /// Whether the pod has passed the point of no return.
     pub fn is_removed(&self) -> bool {
         self.removed_at.is_some()

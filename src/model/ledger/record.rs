@@ -411,7 +411,7 @@ impl SetRecord {
         own.into_iter().chain(theirs).flatten()
     }
 
-    /// The same record for another ledger, in which this one's write numbers mean nothing. The
+    /// Fits the record for another ledger, in which this one's write numbers mean nothing. The
     /// waits that they time begin again at `write`. Waits on the wall clock are not touched.
     pub(super) fn dated(mut self, write: WriteSeq) -> Self {
         self.asked = write;

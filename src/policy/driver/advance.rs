@@ -19,6 +19,7 @@ use crate::{
 /// Ample for a request that waits on another replica to see the failure in its own copy.
 const FAILURE_KEPT: Duration = Duration::from_secs(10);
 
+/// Brings the record up to date with the set, its pods and the time.
 pub fn advance(
     record: &mut SetRecord,
     facts: Facts<'_>,

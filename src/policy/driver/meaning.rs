@@ -83,11 +83,15 @@ impl<'a> Case<'a> {
         }
     }
 
+    /// Whether the call got an answer, with whatever status.
+    pub fn is_answered(self) -> bool {
+        matches!(self.attempt.reply(), Some(Reply::Answered { .. }))
+    }
+
     fn after_leader_question(self) -> Meaning {
-        let is_answered = matches!(self.attempt.reply(), Some(Reply::Answered { .. }));
         match self.attempt.finding {
             Finding::Done(_) => Meaning::Leads,
-            _ if is_answered || self.target.failures.saturating_add(1) >= LEADER_TRIES => {
+            _ if self.is_answered() || self.target.failures.saturating_add(1) >= LEADER_TRIES => {
                 Meaning::Done
             }
             _ => Meaning::Retry(None),
@@ -271,7 +275,7 @@ impl<'a> Case<'a> {
         }
     }
 
-    /// The same, with the pod's name.
+    /// What has gone wrong, with the name of the pod that it happened to.
     pub fn problem(self, now: &Now) -> String {
         let Target { pod, step, .. } = self.target;
         let is_notice = step.stage == Stage::Notice && !self.target.is_undo();

@@ -17,7 +17,9 @@ pub mod replies;
 mod restart_replies;
 mod restarts;
 mod returns;
+pub mod stuck;
 pub mod volumes;
+pub mod window;
 
 use std::{sync::Arc, time::Duration};
 
@@ -61,6 +63,7 @@ pub enum Action {
     Wait(Option<Duration>),
 }
 
+/// Picks the driver's next action. Whatever the facts and the time show is recorded before any call.
 pub fn next(
     record: &SetRecord,
     facts: Facts<'_>,
@@ -180,13 +183,14 @@ fn highest_draining(record: &SetRecord, facts: Facts<'_>) -> Option<Ordinal> {
     Some(highest.ordinal)
 }
 
+/// Whether the pod stays after all, while an update that we admitted for it could still be stored.
 fn needs_fence(disruption: &Disruption) -> bool {
     disruption.phase == Phase::Undoing && disruption.cleared.is_some()
 }
 
 /// Notes that the admissions that `before` was undoing can no longer be stored. Admissions that came
 /// later are left alone.
-pub fn fenced(record: &mut SetRecord, before: &SetRecord) {
+pub fn note_fence(record: &mut SetRecord, before: &SetRecord) {
     for old in before
         .disruptions
         .scale_downs()
@@ -202,11 +206,12 @@ pub fn fenced(record: &mut SetRecord, before: &SetRecord) {
 }
 
 /// Notes that the set has been given this stamp, if any.
-pub fn stamped(record: &mut SetRecord, at: Option<Timestamp>) {
+pub fn note_stamp(record: &mut SetRecord, at: Option<Timestamp>) {
     record.stamp_owed &= at.is_none() || record.last_downscale != at;
 }
 
-/// Whether those admissions have outlived any request, for when we may not write the fence.
+/// Whether the admissions that are being undone are older than any request can be. That stands in for
+/// the fence when we may not write it.
 pub fn fenced_by_time(record: &SetRecord, timing: &Timing, now: &Now) -> bool {
     let unfenced = record
         .disruptions

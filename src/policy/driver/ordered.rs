@@ -37,7 +37,7 @@ pub(super) fn blocked_pod(
         .then(|| (ordinal, highest.clone()))
 }
 
-/// That pod, if the facts agree and its scale-down was one that we admitted.
+/// The pod that [`blocked_pod`] found, if the facts agree and its scale-down was one that we admitted.
 pub(super) fn pod_to_delete(record: &SetRecord, facts: Facts<'_>) -> Option<Arc<Pod>> {
     let (ordinal, cached) = facts.watched.blocked.as_ref()?;
     let set = facts.set.filter(|set| !set.controller_lags())?;

@@ -6,7 +6,7 @@ use super::{
     Facts, calls,
     exits::{self, Outcome},
     facts::Sighting,
-    removal, volumes,
+    removal, stuck, volumes,
 };
 use crate::model::{
     ledger::{
@@ -34,6 +34,7 @@ struct Pass<'a> {
     /// Whether a stopping pod has gone in this pass.
     has_progressed: bool,
     unclean: Vec<(Ordinal, UncleanExit)>,
+    /// Ordinals whose pods have gone without our seeing how they ended.
     unknown: Vec<Ordinal>,
     events: Vec<DisruptionEvent>,
 }
@@ -143,9 +144,8 @@ impl Pass<'_> {
     /// Returns whether the disruption goes on.
     fn advance(&mut self, disruption: &mut Disruption, pod: Option<&Pod>) -> bool {
         if let Some(set) = self.facts.set {
-            self.events.extend(removal::skip_if_asked(disruption, set));
-            let overdue = removal::report_if_overdue(disruption, self.plan, set, self.now);
-            self.events.extend(overdue);
+            let event = stuck::skip_or_report(disruption, self.plan, set, self.now);
+            self.events.extend(event);
         }
         let is_abandoned = pod.is_none()
             && self.facts.set.is_none()
@@ -170,14 +170,15 @@ impl Pass<'_> {
         }
     }
 
+    /// Follows a pod that the set no longer wants until it has gone, and then judges its exit.
     fn stopping(&mut self, disruption: &mut Disruption, pod: Option<&Pod>) -> bool {
         let is_wanted = self.wanted.contains(disruption.ordinal);
         if let Some(pod) = pod {
             // A replacement that the set does not want either is to go in the first pod's place.
-            let is_the_one = disruption.pod.is_none()
+            let is_the_departing_pod = disruption.pod.is_none()
                 || disruption.is_about(pod)
                 || (!is_wanted && pod.started && !pod.terminating);
-            if is_the_one && pod.terminating {
+            if is_the_departing_pod && pod.terminating {
                 disruption.pod = Some(pod.id());
                 // A finalizer may keep the pod for long after its container has ended.
                 if let Outcome::Unclean(code) =
@@ -187,15 +188,15 @@ impl Pass<'_> {
                 }
                 return true;
             }
-            if is_the_one && disruption.is_removed() {
+            if is_the_departing_pod && disruption.is_removed() {
                 disruption.pod = Some(pod.id());
                 return true;
             }
-            if is_the_one && is_wanted {
+            if is_the_departing_pod && is_wanted {
                 disruption.enter(Phase::Undoing, self.now);
                 return true;
             }
-            if is_the_one && pod.started {
+            if is_the_departing_pod && pod.started {
                 disruption.follow_pod(pod, self.now);
             }
             if !is_wanted {

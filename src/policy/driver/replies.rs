@@ -6,7 +6,7 @@ use super::{
     calls::{self, Direction, Target},
     meaning::{Case, Meaning, POLL},
     pacing::Pacing,
-    removal, restart_replies,
+    removal, restart_replies, stuck, window,
 };
 use crate::{
     model::{
@@ -111,7 +111,7 @@ pub fn apply(
     }
     let events = tally.conclude(record, now);
     pacing.prune(record);
-    calls::keep_or_close_window(record, pacing, timing, now);
+    window::keep_or_close(record, pacing, timing, now);
     events
 }
 
@@ -139,6 +139,7 @@ fn note_effects(disruption: &mut Disruption, target: &Target, attempt: Option<&A
     }
 }
 
+/// Marks the step as done, undone or failing in the pod's disruption.
 fn record_meaning(disruption: &mut Disruption, case: Case<'_>, meaning: &Meaning, now: &Now) {
     let Case {
         target, attempt, ..
@@ -202,7 +203,7 @@ struct Tally {
 }
 
 impl Tally {
-    /// `after` is the disruption with the meaning recorded.
+    /// Adds one attempt. `after` is its disruption, with the meaning recorded.
     fn note(
         &mut self,
         case: Case<'_>,
@@ -240,8 +241,10 @@ impl Tally {
             Meaning::Retry(_) if !disruption.failing => {
                 let problem = case.problem(now);
                 // Each pod has a command of its own, so each gets an Event.
-                if let Some(stuck) = removal::stuck(&batch.namespace, &batch.key, after, &problem) {
-                    self.events.push(stuck);
+                if let Some(event) =
+                    stuck::report_failure(&batch.namespace, &batch.key, after, &problem)
+                {
+                    self.events.push(event);
                 } else if disruption.is_open() && self.new_problem.is_none() {
                     let reason =
                         format!("a pod cannot drain now, and will be asked again. {problem}");

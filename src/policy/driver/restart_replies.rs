@@ -3,19 +3,19 @@
 use super::{
     calls::{self, Direction},
     meaning::{Case, Meaning},
-    removal,
     replies::Batch,
+    stuck,
 };
 use crate::{
     model::{
-        call::Reply,
         ledger::{Disruption, DisruptionEvent, Now, Phase},
         plan::Stage,
     },
     policy::{restart, step::Finding},
 };
 
-/// `after` is the reservation, with the step's own outcome recorded.
+/// Moves the reservation on after an attempt, and returns what people should hear of that. `after` is
+/// the reservation, with the step's own outcome recorded.
 pub(super) fn note(
     after: &mut Disruption,
     case: Case<'_>,
@@ -35,7 +35,7 @@ pub(super) fn note(
             }
             Meaning::CannotUndo(why) => Some(DisruptionEvent::CannotUndo(ordinal, why.clone())),
             Meaning::Retry(_) if !case.disruption.failing => {
-                removal::stuck(&batch.namespace, &batch.key, after, &case.problem(now))
+                stuck::report_failure(&batch.namespace, &batch.key, after, &case.problem(now))
             }
             _ => None,
         };
@@ -47,8 +47,7 @@ pub(super) fn note(
             Some(DisruptionEvent::LeaderGoesLast(ordinal))
         }
         (Stage::IsLeader, Meaning::Done) => {
-            let is_answered = matches!(case.attempt.reply(), Some(Reply::Answered { .. }));
-            let is_a_no = is_answered
+            let is_a_no = case.is_answered()
                 && matches!(
                     case.attempt.finding,
                     Finding::NotYet(_) | Finding::Unexpected

@@ -3,7 +3,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Facts, calls, removal};
+use super::{Facts, calls, stuck};
 use crate::{
     model::{
         duration::Go,
@@ -29,7 +29,7 @@ pub(super) fn advance(
     let current = facts.set.filter(|_| record.restart_plan.is_named());
     let current = current.and_then(|set| Plan::for_restart(set, &facts.watched.catalog).ok());
     let scale_downs = record.disruptions.scale_downs();
-    let scaled_away = scale_downs.filter(|pod| pod.is_open() || pod.is_committed());
+    let scaled_away = scale_downs.filter(|pod| pod.is_scaled_away());
     let mut pass = Pass {
         facts,
         plan: &record.restart_plan,
@@ -102,13 +102,8 @@ struct Pass<'a> {
 impl Pass<'_> {
     fn advance(&mut self, reservation: &mut Disruption) -> bool {
         if let Some(set) = self.facts.set {
-            self.events.extend(removal::skip_if_asked(reservation, set));
-            self.events.extend(removal::report_if_overdue(
-                reservation,
-                self.plan,
-                set,
-                self.now,
-            ));
+            let event = stuck::skip_or_report(reservation, self.plan, set, self.now);
+            self.events.extend(event);
         }
         let pod = self.facts.pods.get(&reservation.ordinal).map(Arc::as_ref);
         let same_pod = pod.filter(|_| is_untouched(reservation, pod));

@@ -40,7 +40,7 @@ pub(super) fn advice_on_leaving(set: &Workload, ordinal: Ordinal) -> String {
     )
 }
 
-/// What to say when its ordinal has returned on that volume.
+/// What to say when a removed member's ordinal has returned on its old volume.
 pub fn advice_on_return(set: &Workload, ordinal: Ordinal) -> String {
     let pod = set.key.pod(ordinal);
     format!(

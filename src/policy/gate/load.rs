@@ -33,7 +33,7 @@ pub fn down_in(view: View<'_>, set: &Workload, except: Option<Ordinal>) -> Down 
     }
 }
 
-/// The same, with the pods that a scale-down has been allowed to stop or to remove.
+/// The set's pods that are down, and those that a scale-down has been allowed to stop or to remove.
 pub fn down_or_going_in(view: View<'_>, set: &Workload, except: Option<Ordinal>) -> Down {
     let disruptions = view
         .records(&set.key)
@@ -49,7 +49,8 @@ fn is_going(disruption: &Disruption) -> bool {
     disruption.holds_zone() && (is_allowed || disruption.restart.is_some())
 }
 
-/// A pod that is going counts even if the cache shows it ready: the cache may be behind.
+/// The names of the pods that are going although the cache shows them ready. They count as down,
+/// because the cache may be behind.
 fn still_shown_ready<'a>(
     view: View<'_>,
     set: &Workload,

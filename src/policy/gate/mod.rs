@@ -53,6 +53,7 @@ pub fn is_decodable(set: &Workload) -> Result<(), Refusal> {
     }
 }
 
+/// Refuses the disruption unless it may begin, or go on, now.
 pub fn check(view: View<'_>, proposal: Proposal<'_>) -> Result<(), Refusal> {
     match proposal {
         Proposal::ScaleDown {

@@ -45,7 +45,8 @@ pub(super) fn restarts_have_ended(
     }
 }
 
-/// Until the departure has been read, any pod may be a part of it.
+/// Whether this or an earlier scale-down takes the pod. Until the departure has been read, any pod may
+/// be a part of it.
 fn is_departing(
     view: View<'_>,
     set: &Workload,
@@ -55,7 +56,7 @@ fn is_departing(
     departure.is_none_or(|departure| departure.ordinals.contains(ordinal))
         || view
             .scale_down_of(&set.key, ordinal)
-            .is_some_and(|pod| pod.is_open() || pod.is_committed())
+            .is_some_and(Disruption::is_scaled_away)
 }
 
 /// In a set that spans several zones, refuses to stop a ready pod while another zone has one down.

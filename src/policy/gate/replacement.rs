@@ -40,6 +40,7 @@ pub(super) fn check(view: View<'_>, member: Member<'_>, cause: Cause) -> Result<
     own_limits::check(view, member, cause, &plan, coverage.is_some())
 }
 
+/// Refuses to replace a pod that a scale-down is preparing.
 fn is_not_draining(view: View<'_>, member: Member<'_>, cause: Cause) -> Result<(), Refusal> {
     let Some(scale_down) = view.scale_down_of(&member.set.key, member.ordinal) else {
         return Ok(());

@@ -78,7 +78,8 @@ pub(super) fn check(
     })
 }
 
-/// A pod that is being replaced is missing only for a moment, and is taken to hold data.
+/// Whether none of the departing ordinals holds data. A pod that is being replaced is missing only for
+/// a moment, and is taken to hold some.
 pub fn takes_no_data(view: View<'_>, set: &Workload, departure: &Departure) -> bool {
     let records = view.records(&set.key);
     let mut reservations = records.flat_map(|record| record.disruptions.reservations());
@@ -165,7 +166,8 @@ pub fn spacing(view: View<'_>, peer: &Workload, tracked: &Tracked) -> Result<(),
     })
 }
 
-/// `under_way` is the record of the scale-down that asks, if that has had its turn already.
+/// Refuses while `peer` has pods that are unready or outdated. `under_way` is the record of the
+/// scale-down that asks, if that has had its turn already.
 fn is_healthy(
     view: View<'_>,
     peer: &Workload,

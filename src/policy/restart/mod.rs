@@ -8,7 +8,7 @@ mod wait;
 use std::{collections::BTreeSet, time::Duration};
 
 pub use self::wait::Wait;
-use super::{driver::removal::OVERDUE_AFTER, gate::Member, refusal::Refusal};
+use super::{driver::stuck::OVERDUE_AFTER, gate::Member, refusal::Refusal};
 use crate::model::{
     index::Index,
     ledger::{Cause, Disruption, Now, Phase, Restart, SetRecord},

@@ -20,9 +20,10 @@ use crate::{
         admit::Ask,
         driver::{
             Facts, Watched,
-            calls::{self, Target},
+            calls::Target,
             pacing::Pacing,
             replies::{self, Batch},
+            window,
         },
         reservations::{self, Grant},
         step::{Attempt, Exchange, Script},
@@ -239,7 +240,7 @@ impl Scene {
                     driver::advance(record, facts, &scene.timing, &scene.now)
                 }),
                 Action::CloseWindow => self.amend(|record, scene| {
-                    calls::close_window(record, &mut scene.pacing, &scene.now);
+                    window::close(record, &mut scene.pacing, &scene.now);
                     Vec::new()
                 }),
                 action => return action,
@@ -261,7 +262,7 @@ impl Scene {
     pub fn fence(&mut self) {
         assert_eq!(self.step(), Action::Fence);
         self.amend(|record, scene| {
-            driver::fenced(record, scene.record());
+            driver::note_fence(record, scene.record());
             Vec::new()
         });
     }
@@ -272,7 +273,7 @@ impl Scene {
             panic!("expected calls, not {action:?}")
         };
         self.amend(|record, scene| {
-            calls::open_window(
+            window::open(
                 record,
                 &targets,
                 &mut scene.pacing,

@@ -18,7 +18,7 @@ use crate::{
         plan::Stage,
         settings::SKIP_STEP,
     },
-    policy::driver::removal,
+    policy::driver::stuck,
 };
 
 /// One call of a plan. A GET is a step's `read`, a POST the step itself, and a DELETE its undo.
@@ -207,7 +207,7 @@ impl World {
             let disruptions = &ledger.sets.get(key)?.disruptions;
             let disruption = disruptions.get(Cause::ScaleDown, ordinal)?;
             let step = disruption.step.as_ref()?.name.strip_prefix("step-")?;
-            removal::skip_command(NAMESPACE, key, disruption)
+            stuck::skip_command(NAMESPACE, key, disruption)
                 .filter(|_| disruption.failing && is_meant(step.parse().unwrap()))
         });
         let Some((_, value)) = command.as_ref().and_then(|text| text.rsplit_once('=')) else {
