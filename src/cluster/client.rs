@@ -382,7 +382,7 @@ impl Client {
         response.map_err(|error| Error::transport(&error))
     }
 
-    /// The same, except that a status other than 2xx is an error.
+    /// Sends one request, for which a status other than 2xx is an error.
     async fn send(
         &self,
         method: Method,

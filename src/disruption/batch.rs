@@ -16,7 +16,7 @@ use crate::{
     },
     policy::{
         driver::{
-            calls::Target,
+            calls::OwedStep,
             replies::{self, Batch},
             window,
         },
@@ -33,25 +33,25 @@ impl Driver<'_> {
     pub(super) async fn call(
         &mut self,
         set: Option<&Workload>,
-        targets: Vec<Target>,
+        owed_steps: Vec<OwedStep>,
     ) -> Result<(), Error> {
         let process = &self.services.process;
         let timing = self.services.ledgers.timing;
         // The pods were read just now. Even in a long window, no call goes to an address read long ago.
         let addresses_hold_until = process.uptime() + timing.shortest_window;
-        let Some(window_until) = self.open_window(&targets).await? else {
+        let Some(window_until) = self.open_window(&owed_steps).await? else {
             return Ok(());
         };
 
         let runner = &self.scale_downs.runner;
         let until = window_until.min(addresses_hold_until);
-        let pods_before: Pods = targets
+        let pods_before: Pods = owed_steps
             .iter()
-            .map(|target| (target.ordinal, target.pod.clone()))
+            .map(|owed_step| (owed_step.ordinal, owed_step.pod.clone()))
             .collect();
-        let cause = targets
+        let cause = owed_steps
             .first()
-            .map_or(Cause::ScaleDown, |target| target.cause);
+            .map_or(Cause::ScaleDown, |owed_step| owed_step.cause);
         let plan = self.record.plan_of(cause);
         let group = set.filter(|_| plan.is_named()).map(|set| {
             let group = |index: &Index| Group::of(index, set, &self.record);
@@ -67,16 +67,16 @@ impl Driver<'_> {
             now: self.now(),
             evaluating: Mutex::default(),
         };
-        let attempts = runner.run(&job, targets, until).await;
+        let attempts = runner.run(&job, owed_steps, until).await;
         self.memory
             .pacing
             .note_attempts(&attempts, &timing, process.uptime());
 
         // A poll that goes on settles nothing, so it does not matter whether its pod has changed since.
-        let is_only_polls = attempts.iter().all(|(target, attempt)| {
+        let is_only_polls = attempts.iter().all(|(owed_step, attempt)| {
             let is_at_work = |attempt: &Attempt| matches!(attempt.finding, Finding::NotYet(_));
-            target.action().call.is_some()
-                && target.step.stage != Stage::Notice
+            owed_step.action().call.is_some()
+                && owed_step.step.stage != Stage::Notice
                 && attempt.as_ref().is_none_or(is_at_work)
         });
         let pods_after = if is_only_polls {
@@ -103,16 +103,16 @@ impl Driver<'_> {
     }
 
     /// Returns the last uptime at which a call may begin, or `None` if the record has changed since
-    /// the targets were picked.
-    async fn open_window(&mut self, targets: &[Target]) -> Result<Option<Duration>, Error> {
+    /// the steps were picked.
+    async fn open_window(&mut self, owed_steps: &[OwedStep]) -> Result<Option<Duration>, Error> {
         let before = self.record.clone();
-        let targets = targets.to_vec();
+        let owed_steps = owed_steps.to_vec();
         let pacing = self.memory.pacing.clone();
         let timing = self.services.ledgers.timing;
         let open = self.amend(move |record, now| {
             let mut pacing = pacing.clone();
             let opened = record.is_in_step_with(&before).then(|| {
-                window::open(record, &targets, &mut pacing, &timing, now);
+                window::open(record, &owed_steps, &mut pacing, &timing, now);
                 (pacing, record.clone())
             });
             (opened, Vec::new())

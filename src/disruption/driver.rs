@@ -221,7 +221,7 @@ impl Driver<'_> {
             (Action::Advance, _) => self.advance(live).await?,
             // A step that goes to the peers would miss those of a set that cannot be decoded.
             (Action::Call(_), Some(set)) if !self.knows_group_of(&set) => return Ok(false),
-            (Action::Call(targets), set) => self.call(set.as_deref(), targets).await?,
+            (Action::Call(owed_steps), set) => self.call(set.as_deref(), owed_steps).await?,
             (Action::CloseWindow, _) => self.close_window().await?,
             (Action::Fence, Some(set)) => self.fence(&set).await?,
             (Action::Stamp(at), Some(set)) => self.stamp(&set, at).await?,

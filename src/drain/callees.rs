@@ -13,7 +13,7 @@ use crate::{
         pod::Pod,
         workload::Key,
     },
-    policy::{driver::calls::Target, step::Member},
+    policy::{driver::calls::OwedStep, step::Member},
 };
 
 /// A pod that gets a step's calls.
@@ -84,16 +84,16 @@ impl Runner {
     pub(super) async fn recipients(
         &self,
         job: &Job<'_>,
-        target: &Target,
+        owed_step: &OwedStep,
         subject: &Member,
     ) -> Result<Vec<Recipient>, String> {
         let staying = job.group.staying.iter();
         let peers = staying.filter(|peer| peer.pod.name != subject.pod.name);
         let peers: Vec<Member> = peers.cloned().collect();
-        let chosen = match &target.action().callee {
+        let chosen = match &owed_step.action().callee {
             Callee::Itself => return Ok(vec![subject.clone().into()]),
-            Callee::Service(name) => return Ok(vec![self.behind(job, target, name).await?]),
-            Callee::Peer => Vec::from_iter(in_turn(&peers, target).cloned()),
+            Callee::Service(name) => return Ok(vec![self.behind(job, owed_step, name).await?]),
+            Callee::Peer => Vec::from_iter(in_turn(&peers, owed_step).cloned()),
             Callee::Peers => peers,
         };
         let confirmed = stream::iter(chosen).map(|peer| self.confirm(job.namespace, peer));
@@ -117,10 +117,10 @@ impl Runner {
     async fn behind(
         &self,
         job: &Job<'_>,
-        target: &Target,
+        owed_step: &OwedStep,
         name: &ServiceName,
     ) -> Result<Recipient, String> {
-        let action = target.action();
+        let action = owed_step.action();
         self.may_reach(job.namespace, &action.callee)?;
         let namespace = name.namespace.as_deref().unwrap_or(job.namespace);
         let mut pods = Vec::new();
@@ -135,7 +135,7 @@ impl Runner {
                 ports.push((port.clone(), of_pod));
             }
         }
-        let pod = in_turn(&pods, target)
+        let pod = in_turn(&pods, owed_step)
             .ok_or_else(|| format!("the Service {} has no ready pod", name.service))?;
         Ok(Recipient {
             member: Member {
@@ -153,6 +153,6 @@ impl Runner {
 }
 
 /// The first of the candidates, or the next one after each failure.
-fn in_turn<'a, T>(candidates: &'a [T], target: &Target) -> Option<&'a T> {
-    candidates.get(usize::from(target.failures).checked_rem(candidates.len())?)
+fn in_turn<'a, T>(candidates: &'a [T], owed_step: &OwedStep) -> Option<&'a T> {
+    candidates.get(usize::from(owed_step.failures).checked_rem(candidates.len())?)
 }

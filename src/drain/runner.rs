@@ -30,7 +30,7 @@ use crate::{
     },
     policy::{
         driver::{
-            calls::{Direction, Target},
+            calls::{Direction, OwedStep},
             replies,
         },
         step::{Attempt, Finding, Group, Member, Script},
@@ -87,40 +87,40 @@ impl Runner {
         }
     }
 
-    /// Returns each target with its attempt, or with `None` if none was made. No attempt begins after
+    /// Returns each step with its attempt, or with `None` if none was made. No attempt begins after
     /// the uptime `until`, or after one has ended the scale-down.
     pub async fn run(
         &self,
         job: &Job<'_>,
-        targets: Vec<Target>,
+        owed_steps: Vec<OwedStep>,
         until: Duration,
-    ) -> Vec<(Target, Option<Attempt>)> {
+    ) -> Vec<(OwedStep, Option<Attempt>)> {
         let domain = self.domain(job.namespace);
         let variables = &job
             .group
             .variables(job.key, job.set, job.record, job.plan, domain);
         // Steps on other pods change what a cluster shares, often by reading it and writing it back.
         // Two at once would lose one of the changes.
-        let calls_others = |target: &Target| target.action().callee != Callee::Itself;
-        let at_once = if targets.iter().any(calls_others) {
+        let calls_others = |owed_step: &OwedStep| owed_step.action().callee != Callee::Itself;
+        let at_once = if owed_steps.iter().any(calls_others) {
             1
         } else {
             self.at_once(job)
         };
         let is_refused = &AtomicBool::new(false);
-        let attempts = stream::iter(targets).map(|target| async move {
+        let attempts = stream::iter(owed_steps).map(|owed_step| async move {
             if self.process.uptime() > until || is_refused.load(Ordering::Relaxed) {
-                return (target, None);
+                return (owed_step, None);
             }
-            let attempt = self.attempt_in_span(job, variables, &target).await;
+            let attempt = self.attempt_in_span(job, variables, &owed_step).await;
             is_refused.fetch_or(
-                replies::is_refusal(job.record, &target, &attempt, &job.now),
+                replies::is_refusal(job.record, &owed_step, &attempt, &job.now),
                 Ordering::Relaxed,
             );
-            (target, Some(attempt))
+            (owed_step, Some(attempt))
         });
         let mut attempts: Vec<_> = attempts.buffer_unordered(at_once).collect().await;
-        attempts.sort_by_key(|(target, _)| target.ordinal);
+        attempts.sort_by_key(|(owed_step, _)| owed_step.ordinal);
         attempts
     }
 
@@ -136,31 +136,31 @@ impl Runner {
         &self,
         job: &Job<'_>,
         variables: &Variables,
-        target: &Target,
+        owed_step: &OwedStep,
     ) -> Attempt {
-        let name = match target.direction {
+        let name = match owed_step.direction {
             Direction::Forward => "prepare pod",
             Direction::Back => "undo pod",
         };
         let review_uid = &job.record.requester.uid;
-        let span = traces::pod_step(name, job.namespace, &target.pod.name, review_uid);
-        let attempt = self.attempt(job, variables, target);
+        let span = traces::pod_step(name, job.namespace, &owed_step.pod.name, review_uid);
+        let attempt = self.attempt(job, variables, owed_step);
         let attempt = attempt.instrument(span.clone()).await;
         if !matches!(attempt.finding, Finding::Done(_) | Finding::NotYet(_)) {
             traces::fail(&span);
             let result = attempt.describe();
-            let step = &target.step.name;
+            let step = &owed_step.step.name;
             let _entered = span.enter();
-            tracing::info!(pod = target.pod.name, step, result, "pod call failed");
+            tracing::info!(pod = owed_step.pod.name, step, result, "pod call failed");
         }
         attempt
     }
 
-    async fn attempt(&self, job: &Job<'_>, variables: &Variables, target: &Target) -> Attempt {
+    async fn attempt(&self, job: &Job<'_>, variables: &Variables, owed_step: &OwedStep) -> Attempt {
         let problem = |why: String| Attempt::without_call(Finding::Problem(why));
         let deadline = Instant::now() + self.call_timeout;
         // A call goes to the Service that the set had when the plan was made.
-        let planned = target
+        let planned = owed_step
             .action()
             .call
             .as_ref()
@@ -168,19 +168,23 @@ impl Runner {
         let service = planned.or(job.set.map(|set| &set.service_name));
         let subject = Member {
             set: job.key.clone(),
-            ordinal: target.ordinal,
-            pod: target.pod.clone(),
+            ordinal: owed_step.ordinal,
+            pod: owed_step.pod.clone(),
             service: service.cloned().unwrap_or_default(),
         };
-        let recipients = match timeout_at(deadline, self.recipients(job, target, &subject)).await {
+        let recipients = match timeout_at(deadline, self.recipients(job, owed_step, &subject)).await
+        {
             Ok(Ok(recipients)) => recipients,
             Ok(Err(why)) => return problem(why),
             Err(_) => return problem("the pods to call cannot be read in time".into()),
         };
-        let disruption = job.record.disruptions.get(target.cause, target.ordinal);
+        let disruption = job
+            .record
+            .disruptions
+            .get(owed_step.cause, owed_step.ordinal);
         let saved = disruption.map(|disruption| disruption.saved.clone());
         let script = Script::new(
-            target.action().clone(),
+            owed_step.action().clone(),
             variables.clone(),
             saved.unwrap_or_default(),
             self.process.wall(),

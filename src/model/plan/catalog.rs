@@ -35,7 +35,7 @@ impl Catalog {
         Self::for_record(index, records.find(|record| record.keeps_its_plan()))
     }
 
-    /// The same, going by this record of the set.
+    /// The catalog of a set whose record is this one.
     pub fn for_record(index: &Index, record: Option<&SetRecord>) -> Self {
         let under_way = record.filter(|record| record.keeps_its_plan());
         Self {

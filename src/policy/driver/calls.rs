@@ -18,9 +18,9 @@ pub enum Direction {
     Back,
 }
 
-/// One try of a step that is owed for a pod. It has nothing to do with a set's target count.
+/// One try of a step that is owed for a pod.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Target {
+pub struct OwedStep {
     pub cause: Cause,
     pub ordinal: Ordinal,
     /// The pod that the step is about, which need not be the one that is called.
@@ -35,7 +35,7 @@ pub struct Target {
     pub failures: u8,
 }
 
-impl Target {
+impl OwedStep {
     pub fn is_undo(&self) -> bool {
         self.direction == Direction::Back && self.step.undo.is_some()
     }
@@ -118,10 +118,10 @@ impl Turns {
 }
 
 /// Every pod that is owed a step and can take one, now or after a pause.
-pub(super) fn targets(record: &SetRecord, facts: Facts<'_>, pacing: &Pacing) -> Vec<Target> {
+pub(super) fn owed_steps(record: &SetRecord, facts: Facts<'_>, pacing: &Pacing) -> Vec<OwedStep> {
     let is_confirmed = record.awaited_receipt().is_none();
     let turns = Turns::of(record);
-    let target = |disruption: &Disruption| {
+    let owed_step = |disruption: &Disruption| {
         let (step, direction) = next_call(disruption, record.plan_of(disruption.cause))?;
         let pod = if disruption.cause == Cause::ScaleDown {
             let has_turn =
@@ -135,7 +135,7 @@ pub(super) fn targets(record: &SetRecord, facts: Facts<'_>, pacing: &Pacing) -> 
         } else {
             pod_for_restart(disruption, facts)
         };
-        let mut target = Target {
+        let mut owed_step = OwedStep {
             cause: disruption.cause,
             ordinal: disruption.ordinal,
             pod: pod?,
@@ -145,10 +145,10 @@ pub(super) fn targets(record: &SetRecord, facts: Facts<'_>, pacing: &Pacing) -> 
             was_owed: disruption.owed.contains(&step.name),
             failures: 0,
         };
-        target.failures = pacing.failures(&target);
-        Some(target)
+        owed_step.failures = pacing.failures(&owed_step);
+        Some(owed_step)
     };
-    record.disruptions.all().filter_map(target).collect()
+    record.disruptions.all().filter_map(owed_step).collect()
 }
 
 /// The pod that a reservation's next step is to be about, if the step can be taken now.

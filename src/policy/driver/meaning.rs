@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::calls::{Direction, Target};
+use super::calls::{Direction, OwedStep};
 use crate::{
     model::{
         Timestamp,
@@ -58,7 +58,7 @@ pub(super) enum Meaning {
 pub(super) struct Case<'a> {
     pub record: &'a SetRecord,
     pub disruption: &'a Disruption,
-    pub target: &'a Target,
+    pub owed_step: &'a OwedStep,
     pub attempt: &'a Attempt,
 }
 
@@ -73,12 +73,12 @@ impl<'a> Case<'a> {
 
     /// `current_plan` is what the set's settings compile into now, if they are valid.
     pub fn meaning(self, current_plan: Option<&Plan>, timing: &Timing, now: &Now) -> Meaning {
-        match (self.target.direction, &self.target.action().until) {
+        match (self.owed_step.direction, &self.owed_step.action().until) {
             (Direction::Back, _) => self.after_undo(current_plan, now),
             (Direction::Forward, Until::SecondsAfterTimestamp(seconds)) => {
                 self.after_notice(Duration::from_secs(*seconds), timing, now)
             }
-            _ if self.target.step.stage == Stage::IsLeader => self.after_leader_question(),
+            _ if self.owed_step.step.stage == Stage::IsLeader => self.after_leader_question(),
             (Direction::Forward, _) => self.after_step(now),
         }
     }
@@ -91,7 +91,9 @@ impl<'a> Case<'a> {
     fn after_leader_question(self) -> Meaning {
         match self.attempt.finding {
             Finding::Done(_) => Meaning::Leads,
-            _ if self.is_answered() || self.target.failures.saturating_add(1) >= LEADER_TRIES => {
+            _ if self.is_answered()
+                || self.owed_step.failures.saturating_add(1) >= LEADER_TRIES =>
+            {
                 Meaning::Done
             }
             _ => Meaning::Retry(None),
@@ -115,7 +117,7 @@ impl<'a> Case<'a> {
             // Nothing can be given up any more, so there is nothing to refuse.
             Meaning::Refused if !self.disruption.can_turn_back() => Meaning::Retry(None),
             // A check only reads, so a restart can wait for it for as long as somebody asks.
-            Meaning::Refused if self.is_restart() && self.target.step.stage == Stage::Check => {
+            Meaning::Refused if self.is_restart() && self.owed_step.step.stage == Stage::Check => {
                 Meaning::Retry(None)
             }
             other => other,
@@ -162,7 +164,7 @@ impl<'a> Case<'a> {
     fn has_exited_after_removal(self) -> bool {
         let mut removals = self.record.plan.stage(Stage::Remove);
         let life_at_removal = self.disruption.incarnation;
-        life_at_removal.is_some_and(|life| life != self.target.pod.incarnation())
+        life_at_removal.is_some_and(|life| life != self.owed_step.pod.incarnation())
             && removals.any(|step| self.disruption.done.contains(&step.name))
     }
 
@@ -180,10 +182,10 @@ impl<'a> Case<'a> {
     }
 
     fn after_undo(self, current_plan: Option<&Plan>, now: &Now) -> Meaning {
-        let tries = self.target.failures.saturating_add(1);
+        let tries = self.owed_step.failures.saturating_add(1);
         // A DrainPlan is edited for many reasons, so an edit is no sign that its undos are wrong.
         let is_old_endpoint = !self.plan().is_named()
-            && current_plan.is_some_and(|plan| !plan.keeps(&self.target.step));
+            && current_plan.is_some_and(|plan| !plan.keeps(&self.owed_step.step));
         let is_precaution = self.disruption.undo_reason == UndoReason::Precaution;
         let give_up = || Meaning::CannotUndo(self.describe(now));
         match &self.attempt.finding {
@@ -195,7 +197,7 @@ impl<'a> Case<'a> {
             _ if self.is_unknown_path() || (is_precaution && tries >= PRECAUTION_TRIES) => {
                 give_up()
             }
-            _ if is_old_endpoint && self.target.pod.ready && tries >= OLD_ENDPOINT_TRIES => {
+            _ if is_old_endpoint && self.owed_step.pod.ready && tries >= OLD_ENDPOINT_TRIES => {
                 Meaning::CannotUndo(format!("{}. {}", plan_change::GIVEN_UP, self.describe(now)))
             }
             _ => Meaning::Retry(None),
@@ -204,7 +206,7 @@ impl<'a> Case<'a> {
 
     /// How long until an unfinished step is tried again, or `None` if it is a wait that is over.
     fn pause(self, now: &Now) -> Option<Duration> {
-        let action = self.target.action();
+        let action = self.owed_step.action();
         if action.call.is_none() {
             let left = self.time_left(action.wait, now);
             return (!left.is_zero()).then_some(left);
@@ -227,7 +229,7 @@ impl<'a> Case<'a> {
     }
 
     fn has_timed_out(self, now: &Now) -> bool {
-        let timeout = self.target.action().timeout;
+        let timeout = self.owed_step.action().timeout;
         timeout.is_some_and(|timeout| self.time_left(timeout, now).is_zero())
     }
 
@@ -241,8 +243,8 @@ impl<'a> Case<'a> {
     /// may answer the same, so that counts only while the kubelet says that the container with the
     /// port is not running.
     pub fn is_unreachable(self) -> bool {
-        let pod = &self.target.pod;
-        let Some(endpoint) = self.target.action().own_endpoint() else {
+        let pod = &self.owed_step.pod;
+        let Some(endpoint) = self.owed_step.action().own_endpoint() else {
             return false;
         };
         match self.attempt.reply() {
@@ -260,15 +262,15 @@ impl<'a> Case<'a> {
     /// What has gone wrong, with the step's name if a DrainPlan gave it one.
     pub fn describe(self, now: &Now) -> String {
         let mut text = self.attempt.describe();
-        if let Some(timeout) = self.target.action().timeout
+        if let Some(timeout) = self.owed_step.action().timeout
             && self.has_timed_out(now)
         {
             text = format!("it is not done after {}, and {text}", Go(timeout));
         }
-        let step = &self.target.step;
+        let step = &self.owed_step.step;
         if !self.plan().is_named() {
             text
-        } else if self.target.is_undo() {
+        } else if self.owed_step.is_undo() {
             format!("the undo of step {}: {text}", step.name)
         } else {
             format!("step {}: {text}", step.name)
@@ -277,8 +279,8 @@ impl<'a> Case<'a> {
 
     /// What has gone wrong, with the name of the pod that it happened to.
     pub fn problem(self, now: &Now) -> String {
-        let Target { pod, step, .. } = self.target;
-        let is_notice = step.stage == Stage::Notice && !self.target.is_undo();
+        let OwedStep { pod, step, .. } = self.owed_step;
+        let is_notice = step.stage == Stage::Notice && !self.owed_step.is_undo();
         let what = self.describe(now);
         match self.attempt.reply().map(|reply| told_since(reply, now)) {
             Some(Err(why)) if is_notice => {

@@ -28,7 +28,7 @@ pub use self::{
     endings::STARTED_SINCE,
     facts::{Facts, Watched},
 };
-use self::{calls::Target, pacing::Pacing};
+use self::{calls::OwedStep, pacing::Pacing};
 use crate::model::{
     Timestamp,
     ledger::{Basis, Cause, Disruption, Now, Phase, SetRecord, Timing},
@@ -44,7 +44,7 @@ const LARGEST_BATCH: usize = 512;
 pub enum Action {
     /// [`advance`] has something to record.
     Advance,
-    Call(Vec<Target>),
+    Call(Vec<OwedStep>),
     /// Give up our call window, since no further call is due in it.
     CloseWindow,
     /// Void the admissions of the ordinals that are being undone.
@@ -77,17 +77,17 @@ pub fn next(
         return Action::Advance;
     }
 
-    let mut targets = calls::targets(record, facts, pacing);
+    let mut owed_steps = calls::owed_steps(record, facts, pacing);
     let holds_window = pacing.holds_window(record);
-    if holds_window && targets.is_empty() && pacing.quiet_for(now).is_zero() {
+    if holds_window && owed_steps.is_empty() && pacing.quiet_for(now).is_zero() {
         return Action::CloseWindow;
     }
-    let waits: Vec<_> = targets
+    let waits: Vec<_> = owed_steps
         .iter()
-        .map(|target| pacing.wait_for(target, now))
+        .map(|owed_step| pacing.wait_for(owed_step, now))
         .collect();
-    targets.retain(|target| pacing.wait_for(target, now).is_zero());
-    let may_call = (holds_window || record.window.is_none()) && !targets.is_empty();
+    owed_steps.retain(|owed_step| pacing.wait_for(owed_step, now).is_zero());
+    let may_call = (holds_window || record.window.is_none()) && !owed_steps.is_empty();
 
     // Calls and writes take turns: with many pods draining, some call is always due.
     let write = due_write(record, facts, pacing, now);
@@ -96,12 +96,12 @@ pub fn next(
         _ if may_call => {
             // Those that have waited longest go first, or pods that keep answering 202 would starve
             // the rest.
-            targets.sort_by_cached_key(|target| pacing.due_at(target));
+            owed_steps.sort_by_cached_key(|owed_step| pacing.due_at(owed_step));
             // A batch follows one plan, and has each pod once.
-            let cause = targets.first().map(|target| target.cause);
-            targets.retain(|target| Some(target.cause) == cause);
-            targets.truncate(LARGEST_BATCH);
-            Action::Call(targets)
+            let cause = owed_steps.first().map(|owed_step| owed_step.cause);
+            owed_steps.retain(|owed_step| Some(owed_step.cause) == cause);
+            owed_steps.truncate(LARGEST_BATCH);
+            Action::Call(owed_steps)
         }
         _ => {
             let timers = advance::timers(record, facts, timing, now);

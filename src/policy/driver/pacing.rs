@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::calls::Target;
+use super::calls::OwedStep;
 use crate::model::{
     Timestamp,
     ledger::{Cause, Disruption, Now, Phase, SetRecord, Timing, WriteSeq},
@@ -72,7 +72,7 @@ impl Pacing {
     /// Keeps quiet for a moment if one of these calls, which ended at `uptime`, may still land.
     pub fn note_attempts(
         &mut self,
-        attempts: &[(Target, Option<Attempt>)],
+        attempts: &[(OwedStep, Option<Attempt>)],
         timing: &Timing,
         uptime: Duration,
     ) {
@@ -90,19 +90,19 @@ impl Pacing {
         self.lower_after.saturating_sub(now.uptime)
     }
 
-    fn retry_of(&self, target: &Target) -> Option<&Retry> {
-        let retry = self.retries.get(&(target.cause, target.ordinal))?;
-        let is_same_step = retry.since == target.since && retry.step.name == target.step.name;
-        (is_same_step && retry.incarnation == target.pod.incarnation()).then_some(retry)
+    fn retry_of(&self, owed_step: &OwedStep) -> Option<&Retry> {
+        let retry = self.retries.get(&(owed_step.cause, owed_step.ordinal))?;
+        let is_same_step = retry.since == owed_step.since && retry.step.name == owed_step.step.name;
+        (is_same_step && retry.incarnation == owed_step.pod.incarnation()).then_some(retry)
     }
 
-    pub(super) fn due_at(&self, target: &Target) -> Duration {
-        self.retry_of(target)
+    pub(super) fn due_at(&self, owed_step: &OwedStep) -> Duration {
+        self.retry_of(owed_step)
             .map_or(Duration::ZERO, |retry| retry.due)
     }
 
-    pub(super) fn wait_for(&self, target: &Target, now: &Now) -> Duration {
-        self.due_at(target)
+    pub(super) fn wait_for(&self, owed_step: &OwedStep, now: &Now) -> Duration {
+        self.due_at(owed_step)
             .max(self.quiet_until)
             .saturating_sub(now.uptime)
     }
@@ -112,29 +112,29 @@ impl Pacing {
         (retry.since == disruption.since).then_some(retry.due)
     }
 
-    pub(super) fn failures(&self, target: &Target) -> u8 {
-        self.retry_of(target).map_or(0, |retry| retry.failures)
+    pub(super) fn failures(&self, owed_step: &OwedStep) -> u8 {
+        self.retry_of(owed_step).map_or(0, |retry| retry.failures)
     }
 
     /// The pod has answered as it should, and is to be asked again after `wait`.
-    pub(super) fn poll_after(&mut self, target: &Target, wait: Duration, now: &Now) {
-        self.schedule(target, now.uptime + wait, 0);
+    pub(super) fn poll_after(&mut self, owed_step: &OwedStep, wait: Duration, now: &Now) {
+        self.schedule(owed_step, now.uptime + wait, 0);
     }
 
     /// The call has failed. It is tried again after `wait`, or else after 1 s, doubling.
-    pub(super) fn back_off(&mut self, target: &Target, wait: Option<Duration>, now: &Now) {
-        let failures = self.failures(target);
+    pub(super) fn back_off(&mut self, owed_step: &OwedStep, wait: Option<Duration>, now: &Now) {
+        let failures = self.failures(owed_step);
         let backoff = Duration::from_secs(1 << failures.min(8)).min(LONGEST_BACKOFF);
         self.schedule(
-            target,
+            owed_step,
             now.uptime + wait.unwrap_or(backoff),
             failures.saturating_add(1),
         );
     }
 
     /// The pod's next call, if there is one, is due at once.
-    pub(super) fn forget(&mut self, target: &Target) {
-        self.retries.remove(&(target.cause, target.ordinal));
+    pub(super) fn forget(&mut self, owed_step: &OwedStep) {
+        self.retries.remove(&(owed_step.cause, owed_step.ordinal));
     }
 
     /// Forgets the pods that the record no longer has.
@@ -143,14 +143,15 @@ impl Pacing {
             .retain(|(cause, ordinal), _| record.disruptions.get(*cause, *ordinal).is_some());
     }
 
-    fn schedule(&mut self, target: &Target, due: Duration, failures: u8) {
+    fn schedule(&mut self, owed_step: &OwedStep, due: Duration, failures: u8) {
         let retry = Retry {
-            step: target.step.clone(),
-            since: target.since,
-            incarnation: target.pod.incarnation(),
+            step: owed_step.step.clone(),
+            since: owed_step.since,
+            incarnation: owed_step.pod.incarnation(),
             due,
             failures,
         };
-        self.retries.insert((target.cause, target.ordinal), retry);
+        self.retries
+            .insert((owed_step.cause, owed_step.ordinal), retry);
     }
 }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use super::{
-    calls::{self, Direction, Target},
+    calls::{self, Direction, OwedStep},
     meaning::{Case, Meaning, POLL},
     pacing::Pacing,
     removal, restart_replies, stuck, window,
@@ -30,8 +30,8 @@ const FAILURES_SPELT_OUT: usize = 3;
 pub struct Batch {
     pub namespace: String,
     pub key: Key,
-    /// Each target with its attempt, or with `None` if none was made.
-    pub attempts: Vec<(Target, Option<Attempt>)>,
+    /// Each step with its attempt, or with `None` if none was made.
+    pub attempts: Vec<(OwedStep, Option<Attempt>)>,
     /// The pods as they were after the calls. An answer counts only for a pod that is unchanged.
     pub pods_after: Pods,
     /// What the set's settings compile into now, if they are valid.
@@ -40,12 +40,12 @@ pub struct Batch {
 
 impl Batch {
     /// Whether the pod has restarted, moved or been replaced in a way that voids the attempt.
-    fn has_changed(&self, disruption: &Disruption, target: &Target) -> bool {
-        let pod_after = self.pods_after.get(&target.ordinal);
+    fn has_changed(&self, disruption: &Disruption, owed_step: &OwedStep) -> bool {
+        let pod_after = self.pods_after.get(&owed_step.ordinal);
         if disruption.must_go_on() {
             false
-        } else if target.pod.started {
-            pod_after.is_none_or(|pod| pod.incarnation() != target.pod.incarnation())
+        } else if owed_step.pod.started {
+            pod_after.is_none_or(|pod| pod.incarnation() != owed_step.pod.incarnation())
         } else {
             pod_after.is_some_and(|pod| pod.started)
         }
@@ -64,37 +64,39 @@ pub fn apply(
         return Vec::new();
     }
     let mut tally = Tally::default();
-    for (target, attempt) in &batch.attempts {
-        let Some(before) = record.disruptions.get(target.cause, target.ordinal) else {
+    for (owed_step, attempt) in &batch.attempts {
+        let Some(before) = record.disruptions.get(owed_step.cause, owed_step.ordinal) else {
             continue;
         };
         let mut after = before.clone();
-        if target.direction == Direction::Forward {
-            note_effects(&mut after, target, attempt.as_ref());
+        if owed_step.direction == Direction::Forward {
+            note_effects(&mut after, owed_step, attempt.as_ref());
         }
         // The disruption may have turned around, or the plan changed, while the call was in flight.
-        let is_still_meant = calls::next_call(&after, record.plan_of(target.cause))
-            == Some((&target.step, target.direction));
+        let is_still_meant = calls::next_call(&after, record.plan_of(owed_step.cause))
+            == Some((&owed_step.step, owed_step.direction));
         match attempt {
-            Some(_) if batch.has_changed(before, target) => pacing.poll_after(target, POLL, now),
+            Some(_) if batch.has_changed(before, owed_step) => {
+                pacing.poll_after(owed_step, POLL, now)
+            }
             Some(attempt) if is_still_meant => {
                 let case = Case {
                     record,
                     disruption: before,
-                    target,
+                    owed_step,
                     attempt,
                 };
                 let meaning = case.meaning(batch.current_plan.as_ref(), timing, now);
                 match meaning {
-                    Meaning::NotYet(wait) => pacing.poll_after(target, wait, now),
+                    Meaning::NotYet(wait) => pacing.poll_after(owed_step, wait, now),
                     Meaning::Excused if !record.plan.is_named() => {
-                        pacing.poll_after(target, SKIPPED_POLL, now);
+                        pacing.poll_after(owed_step, SKIPPED_POLL, now);
                     }
-                    Meaning::Retry(wait) => pacing.back_off(target, wait, now),
+                    Meaning::Retry(wait) => pacing.back_off(owed_step, wait, now),
                     Meaning::Done if before.phase == Phase::Queued && before.restart.is_none() => {
-                        pacing.poll_after(target, timing.notice_interval, now);
+                        pacing.poll_after(owed_step, timing.notice_interval, now);
                     }
-                    _ => pacing.forget(target),
+                    _ => pacing.forget(owed_step),
                 }
                 record_meaning(&mut after, case, &meaning, now);
                 if after.restart.is_some() {
@@ -116,23 +118,23 @@ pub fn apply(
 }
 
 /// Whether this attempt ends the scale-down, so that the rest of the batch need not be called.
-pub fn is_refusal(record: &SetRecord, target: &Target, attempt: &Attempt, now: &Now) -> bool {
-    let disruption = record.disruptions.get(Cause::ScaleDown, target.ordinal);
+pub fn is_refusal(record: &SetRecord, owed_step: &OwedStep, attempt: &Attempt, now: &Now) -> bool {
+    let disruption = record.disruptions.get(Cause::ScaleDown, owed_step.ordinal);
     let case = disruption.map(|disruption| Case {
         record,
         disruption,
-        target,
+        owed_step,
         attempt,
     });
-    target.cause == Cause::ScaleDown
-        && target.direction == Direction::Forward
+    owed_step.cause == Cause::ScaleDown
+        && owed_step.direction == Direction::Forward
         && case.is_some_and(|case| matches!(case.after_step(now), Meaning::Refused))
 }
 
 /// Notes what the step's undo must know, even if the pod has turned around or restarted meanwhile.
-fn note_effects(disruption: &mut Disruption, target: &Target, attempt: Option<&Attempt>) {
-    if !target.was_owed && !attempt.is_some_and(|attempt| attempt.may_have_acted) {
-        disruption.owed.remove(&target.step.name);
+fn note_effects(disruption: &mut Disruption, owed_step: &OwedStep, attempt: Option<&Attempt>) {
+    if !owed_step.was_owed && !attempt.is_some_and(|attempt| attempt.may_have_acted) {
+        disruption.owed.remove(&owed_step.step.name);
     }
     if let Some(Finding::Done(saved)) = attempt.map(|attempt| &attempt.finding) {
         disruption.saved.extend(saved.clone());
@@ -142,10 +144,10 @@ fn note_effects(disruption: &mut Disruption, target: &Target, attempt: Option<&A
 /// Marks the step as done, undone or failing in the pod's disruption.
 fn record_meaning(disruption: &mut Disruption, case: Case<'_>, meaning: &Meaning, now: &Now) {
     let Case {
-        target, attempt, ..
+        owed_step, attempt, ..
     } = case;
     let plan = case.plan();
-    let step = &target.step;
+    let step = &owed_step.step;
     disruption.failing = matches!(meaning, Meaning::Retry(_));
     let is_over = !matches!(meaning, Meaning::NotYet(_) | Meaning::Retry(_));
     if is_over {
@@ -155,7 +157,7 @@ fn record_meaning(disruption: &mut Disruption, case: Case<'_>, meaning: &Meaning
     {
         state.progress.clone_from(progress);
     }
-    if target.direction == Direction::Back {
+    if owed_step.direction == Direction::Back {
         if let Finding::Done(saved) = &attempt.finding {
             disruption.saved.extend(saved.clone());
         }
@@ -181,7 +183,7 @@ fn record_meaning(disruption: &mut Disruption, case: Case<'_>, meaning: &Meaning
     let has_answers =
         disruption.skipped || !disruption.done.is_empty() || disruption.step.is_some();
     if !disruption.is_removed() {
-        disruption.incarnation = has_answers.then(|| target.pod.incarnation());
+        disruption.incarnation = has_answers.then(|| owed_step.pod.incarnation());
     }
 }
 
@@ -215,28 +217,30 @@ impl Tally {
         let Case {
             record: SetRecord { plan, .. },
             disruption,
-            target,
+            owed_step,
             ..
         } = case;
         if plan.is_named() && matches!(meaning, Meaning::Done) {
-            let pods = self.steps.entry(target.step.name.clone()).or_default();
-            pods.push(target.ordinal);
+            let pods = self.steps.entry(owed_step.step.name.clone()).or_default();
+            pods.push(owed_step.ordinal);
         }
         match meaning {
-            Meaning::Done if target.step.stage.is_before_leaving() && after.is_prepared(plan) => {
-                self.prepared.push(target.ordinal);
+            Meaning::Done
+                if owed_step.step.stage.is_before_leaving() && after.is_prepared(plan) =>
+            {
+                self.prepared.push(owed_step.ordinal);
             }
             Meaning::LeftOut => {
-                let step = target.step.name.clone();
+                let step = owed_step.step.name.clone();
                 self.events
-                    .push(DisruptionEvent::StepLeftOut(target.ordinal, step));
+                    .push(DisruptionEvent::StepLeftOut(owed_step.ordinal, step));
             }
             Meaning::Undone if disruption.is_debt() && calls::next_call(after, plan).is_none() => {
-                self.undone.push(target.ordinal);
+                self.undone.push(owed_step.ordinal);
             }
             Meaning::CannotUndo(why) if disruption.undo_reason != UndoReason::Precaution => {
                 self.events
-                    .push(DisruptionEvent::CannotUndo(target.ordinal, why.clone()));
+                    .push(DisruptionEvent::CannotUndo(owed_step.ordinal, why.clone()));
             }
             Meaning::Retry(_) if !disruption.failing => {
                 let problem = case.problem(now);
@@ -294,7 +298,7 @@ impl Tally {
 /// What to do about a refusal, if there is better advice than to read the pod's log.
 fn advice(case: Case<'_>) -> Option<String> {
     if case.is_unknown_path() {
-        let setting = case.target.step.path_setting();
+        let setting = case.owed_step.step.path_setting();
         return Some(format!(
             "The path is wrong, so that call prepared nothing. Correct {setting}, then retry."
         ));

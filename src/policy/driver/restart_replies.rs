@@ -23,10 +23,10 @@ pub(super) fn note(
     batch: &Batch,
     now: &Now,
 ) -> Option<DisruptionEvent> {
-    let step = &case.target.step;
+    let step = &case.owed_step.step;
     let ordinal = after.ordinal;
     let done = || Some(DisruptionEvent::StepDone(step.name.clone(), vec![ordinal]));
-    if case.target.direction == Direction::Back || step.stage == Stage::Resume {
+    if case.owed_step.direction == Direction::Back || step.stage == Stage::Resume {
         return match meaning {
             Meaning::Done => done(),
             Meaning::LeftOut => Some(DisruptionEvent::StepLeftOut(ordinal, step.name.clone())),
@@ -100,7 +100,7 @@ pub(super) fn note(
 /// Returns an event only for the first of a run of problems.
 fn note_problem(after: &mut Disruption, case: Case<'_>, now: &Now) -> Option<DisruptionEvent> {
     let problem = match &case.attempt.finding {
-        Finding::NotYet(Some(progress)) => format!("step {}: {progress}", case.target.step.name),
+        Finding::NotYet(Some(progress)) => format!("step {}: {progress}", case.owed_step.step.name),
         _ => case.describe(now),
     };
     let restart = after.restart.as_mut()?;

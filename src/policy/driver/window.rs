@@ -8,7 +8,7 @@
 use std::time::Duration;
 
 use super::{
-    calls::{Direction, Target, next_call},
+    calls::{Direction, OwedStep, next_call},
     pacing::{HeldWindow, Pacing},
 };
 use crate::model::ledger::{Disruption, Now, Phase, SetRecord, StepState, Timing};
@@ -20,19 +20,19 @@ const MARGIN: Duration = Duration::from_secs(1);
 /// calls, in a window that we hold, that changes nothing.
 pub fn open(
     record: &mut SetRecord,
-    targets: &[Target],
+    owed_steps: &[OwedStep],
     pacing: &mut Pacing,
     timing: &Timing,
     now: &Now,
 ) {
-    for Target {
+    for OwedStep {
         cause,
         ordinal,
         pod,
         step,
         direction,
         ..
-    } in targets
+    } in owed_steps
     {
         let plan = record.plan_of(*cause);
         let (is_named, leaves_debt) = (plan.is_named(), plan.leaves_debt(step));

@@ -178,9 +178,9 @@ fn a_pod_that_restarts_moves_or_is_replaced_is_asked_again() {
         scene.admit(4);
         scene.change_pod(4, change);
         assert!(!scene.is_admitted(4));
-        let targets = scene.open_window();
+        let owed_steps = scene.open_window();
         scene.change_pod(4, |pod| pod.restarts += 1);
-        scene.record_replies(&targets, |_| status(204));
+        scene.record_replies(&owed_steps, |_| status(204));
         assert!(
             !scene.is_admitted(4),
             "an answer from a pod that changed during the call counted"
@@ -192,14 +192,14 @@ fn a_pod_that_restarts_moves_or_is_replaced_is_asked_again() {
 fn a_takeover_waits_the_window_out_and_discards_the_old_callers_replies() {
     let mut scene = Scene::new();
     scene.is_admitted(4);
-    let targets = scene.open_window();
+    let owed_steps = scene.open_window();
     let old_driver = std::mem::take(&mut scene.pacing);
     let window = scene.timing.shortest_window + scene.timing.window_tail;
     assert_eq!(scene.step(), Action::Wait(Some(window)));
     scene.wait(window);
     scene.open_window();
     scene.pacing = old_driver;
-    scene.record_replies(&targets, |_| status(204));
+    scene.record_replies(&owed_steps, |_| status(204));
     assert!(!scene.is_admitted(4));
 }
 

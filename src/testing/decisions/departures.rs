@@ -8,7 +8,7 @@ use crate::{
         following::{DELAY, DELAY_URL, MIRROR_KIND, MIRROR_NAME},
         settings::{ACCEPT_EXITS, CHECK_EXIT, PATH, UNDO},
     },
-    policy::{delay, driver::calls::Target, housekeeping},
+    policy::{delay, driver::calls::OwedStep, housekeeping},
 };
 
 /// Scales the set from 5 to 4, and has pod 4 end with this code.
@@ -213,11 +213,11 @@ fn a_failed_drain_keeps_the_notice_and_a_withdrawal_undoes_the_steps_in_reverse(
     let mut scene = queued(4);
     let mut calls = Vec::new();
     let mut answer = |scene: &mut Scene, reply: Reply| {
-        let targets = scene.open_window();
-        scene.record_replies(&targets, |_| reply.clone());
-        calls.extend(targets.iter().map(|target: &Target| {
-            let method = target.action().call.as_ref().unwrap().method;
-            format!("{method:?} {}", target.step.name)
+        let owed_steps = scene.open_window();
+        scene.record_replies(&owed_steps, |_| reply.clone());
+        calls.extend(owed_steps.iter().map(|owed_step: &OwedStep| {
+            let method = owed_step.action().call.as_ref().unwrap().method;
+            format!("{method:?} {}", owed_step.step.name)
         }));
     };
     answer(&mut scene, told_at(1));

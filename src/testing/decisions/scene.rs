@@ -20,7 +20,7 @@ use crate::{
         admit::Ask,
         driver::{
             Facts, Watched,
-            calls::Target,
+            calls::OwedStep,
             pacing::Pacing,
             replies::{self, Batch},
             window,
@@ -267,38 +267,38 @@ impl Scene {
         });
     }
 
-    pub fn open_window(&mut self) -> Vec<Target> {
+    pub fn open_window(&mut self) -> Vec<OwedStep> {
         let action = self.step();
-        let Action::Call(targets) = action else {
+        let Action::Call(owed_steps) = action else {
             panic!("expected calls, not {action:?}")
         };
         self.amend(|record, scene| {
             window::open(
                 record,
-                &targets,
+                &owed_steps,
                 &mut scene.pacing,
                 &scene.timing,
                 &scene.now,
             );
             Vec::new()
         });
-        targets
+        owed_steps
     }
 
-    pub fn record_replies(&mut self, targets: &[Target], reply: impl Fn(Ordinal) -> Reply) {
-        let attempt = |target: &Target| {
-            let reply = reply(target.ordinal);
-            let action = target.action().clone();
+    pub fn record_replies(&mut self, owed_steps: &[OwedStep], reply: impl Fn(Ordinal) -> Reply) {
+        let attempt = |owed_step: &OwedStep| {
+            let reply = reply(owed_step.ordinal);
+            let action = owed_step.action().clone();
             let mut script = Script::new(action, Variables::new(), Saved::new(), self.now.wall);
             let (Ok(finding) | Err(finding)) = script.judge(&reply);
-            let call = target.action().call.as_ref().unwrap();
-            let url = call.endpoint.url(&target.pod, DOMAIN);
+            let call = owed_step.action().call.as_ref().unwrap();
+            let url = call.endpoint.url(&owed_step.pod, DOMAIN);
             let request = format!("{} {url}", call.method);
             Attempt::after_call(finding, Exchange { request, reply })
         };
-        let attempts = targets
+        let attempts = owed_steps
             .iter()
-            .map(|target| (target.clone(), Some(attempt(target))));
+            .map(|owed_step| (owed_step.clone(), Some(attempt(owed_step))));
         let batch = Batch {
             namespace: DOMAIN.namespace.into(),
             key: self.set.key.clone(),
@@ -315,14 +315,14 @@ impl Scene {
 
     /// Makes the calls that are due, and returns them.
     pub fn answer(&mut self, reply: impl Fn(Ordinal) -> Reply) -> Vec<(Method, Ordinal)> {
-        let targets = self.open_window();
-        self.record_replies(&targets, reply);
-        targets
+        let owed_steps = self.open_window();
+        self.record_replies(&owed_steps, reply);
+        owed_steps
             .iter()
-            .map(|target| {
+            .map(|owed_step| {
                 (
-                    target.action().call.as_ref().unwrap().method,
-                    target.ordinal,
+                    owed_step.action().call.as_ref().unwrap().method,
+                    owed_step.ordinal,
                 )
             })
             .collect()
