@@ -70,6 +70,13 @@ impl Outline {
     }
 
     pub fn render(&self, palette: Palette) -> String {
+        if self.steps.is_empty() {
+            let text = format!(
+                "The drain plan {} has no step for a scale-down, so no pod would be prepared.",
+                self.name
+            );
+            return hang("", 0, &text);
+        }
         let pace = match self.max_concurrent {
             None => "all at once".to_owned(),
             Some(1) => "one at a time".to_owned(),
@@ -177,7 +184,7 @@ mod tests {
     use crate::{
         model::{
             drain_plan::{DrainPlan, DrainPlans},
-            plan::Catalog,
+            plan::{Catalog, Named},
             settings::{DRAIN_PLAN, UNDO},
             workload::Workload,
         },
@@ -250,6 +257,16 @@ They would go through the drain plan store, 2 at a time:
     fn a_set_that_turns_undos_off_is_promised_none() {
         let text = outline(set("db", 3).annotated(UNDO, "false")).render(Palette::default());
         assert!(text.contains("/out/{{ pod.name }} (no undo)"), "{text}");
+    }
+
+    #[test]
+    fn a_plan_for_restarts_alone_is_said_to_prepare_nobody() {
+        let plan = Plan {
+            steps: Vec::new(),
+            named: Some(Named::default()),
+        };
+        let text = Outline::of(&plan, "ns").unwrap().render(Palette::default());
+        assert!(text.contains("has no step for a scale-down"), "{text}");
     }
 
     #[test]
