@@ -49,6 +49,9 @@ fn main() -> ExitCode {
         println!(
             "Starting etcd, kube-apiserver, kube-controller-manager and stepdown. Only the kubelet and most pods are simulated."
         );
-        run(Setup::new(&Cluster::start(Network::Loopback), stepdown));
+        let cluster = Cluster::start(Network::Loopback);
+        cluster.install_budgets();
+        cluster.install_drain_plans();
+        run(Setup::new(&cluster, stepdown));
     })
 }
