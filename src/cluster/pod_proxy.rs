@@ -8,6 +8,11 @@ use super::client::{Client, Error, JSON};
 use crate::model::call::Reply;
 
 const LONGEST_ANSWER: usize = 64 * 1024;
+/// How the API server words a plain answer to its TLS handshake.
+const NOT_TLS: [&str; 2] = [
+    "HTTP response to HTTPS client",
+    "does not look like a TLS handshake",
+];
 
 impl Client {
     /// Sends a GET to a path from [`super::paths::through_pod_proxy`].
@@ -34,10 +39,13 @@ fn reply(status: u16, body: &str) -> Reply {
     let json: Value = serde_json::from_str(body).unwrap_or_default();
     let from_the_api_server = json["kind"] == "Status" && json["status"] == "Failure";
     match json["message"].as_str().filter(|_| from_the_api_server) {
-        Some(message) if message.ends_with("connection refused") => {
-            Reply::Unreachable("nothing listens on that port".to_owned())
+        Some(message) if message.ends_with("connection refused") => Reply::Unreachable(
+            "nothing listens on that port, or a firewall rejects the API server".into(),
+        ),
+        Some(message) if NOT_TLS.iter().any(|phrase| message.contains(phrase)) => {
+            Reply::Unreachable("that port does not serve HTTPS".into())
         }
-        Some(message) => Reply::NotSent(message.to_owned()),
+        Some(message) => Reply::NotSent(format!("the API server did not pass it on: {message}")),
         None => Reply::Answered {
             status,
             retry_after: None,

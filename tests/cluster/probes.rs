@@ -88,6 +88,24 @@ fn a_prepared_pod_is_a_finding_unless_a_scale_down_is_under_way() {
     fixture.wait_for_size("db", 2);
 }
 
+/// On Kafka, the zone that shrinks first makes the partition inactive for all of them.
+#[test]
+fn a_pod_whose_ordinal_has_left_another_zone_is_not_told_to_stay() {
+    let fixture = with_probes(&marker_probe());
+    let zone = |name, replicas| {
+        fixture
+            .pods_of(&format!("part-{name}"))
+            .on(MARKER, says("unset"));
+        Workload::zone("part", name, replicas).annotation("stepdown.dev/drain-plan", "store")
+    };
+    fixture.deploy_all(&[zone("a", 1), zone("b", 2)]);
+
+    fixture.pod("part-b-1").on(MARKER, says("set"));
+    fixture.probes_say(&["may be part of a scale-down, since part-a has no pod 1"]);
+    fixture.pod("part-b-0").on(MARKER, says("set"));
+    fixture.probes_say(&["shows part-b-0 as prepared to leave. Such", "has no pod 1"]);
+}
+
 #[test]
 fn a_wrong_endpoint_is_told_from_one_that_cannot_be_judged() {
     let probes = json!([
@@ -119,8 +137,9 @@ fn a_wrong_endpoint_is_told_from_one_that_cannot_be_judged() {
         let patch = annotation(&format!("stepdown.dev/drain-plan.{name}"), value);
         fixture.patch("db", &patch).succeeds();
     };
-    pods.serve_tls(&Tls::new(&Authority::new("pods").issue(&["db"]), None));
     set("scheme", "https");
+    fixture.probes_say(&["does not serve HTTPS"; 2]);
+    pods.serve_tls(&Tls::new(&Authority::new("pods").issue(&["db"]), None));
     fixture.probes_say(&[]);
     set("port", "18099");
     fixture.probes_say(&["nothing listens on that port"; 2]);

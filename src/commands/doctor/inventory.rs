@@ -19,6 +19,7 @@ use crate::{
         Timestamp,
         call::Reply,
         following::{self, Reference, Source},
+        ordinals::Ordinal,
         plan::Probe,
         scope::Scope,
         workload::{self, Workload},
@@ -197,6 +198,7 @@ pub struct Probed {
 pub struct Answer {
     pub probe: Probe,
     pub pod: String,
+    pub ordinal: Ordinal,
     /// The number of the probe's port, if the pod has that port.
     pub port: Option<u16>,
     pub reply: Reply,

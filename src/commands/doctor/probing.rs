@@ -16,7 +16,7 @@ use crate::{
         observe::{Observer, Overrides},
         status::why_unsettled,
     },
-    model::{call::Reply, plan::Probe, pod::Pod, workload::Workload},
+    model::{call::Reply, ordinals::Ordinal, plan::Probe, pod::Pod, workload::Workload},
 };
 
 const PODS_AT_ONCE: usize = 8;
@@ -45,25 +45,29 @@ pub async fn run(client: &Client, inventory: &Inventory) -> Result<Vec<Probed>, 
     Ok(probed)
 }
 
-fn ready_pods(observer: &Observer, set: &Workload) -> Vec<Arc<Pod>> {
+fn ready_pods(observer: &Observer, set: &Workload) -> Vec<(Ordinal, Arc<Pod>)> {
     let mut pods: Vec<_> = observer.services.cache.read(&set.namespace, |index| {
         let ready = index.pods_of(set).filter(|(_, pod)| pod.ready);
         ready.map(|(ordinal, pod)| (ordinal, pod.clone())).collect()
     });
     pods.sort_by_key(|(ordinal, _)| *ordinal);
-    pods.into_iter().map(|(_, pod)| pod).collect()
+    pods
 }
 
 async fn ask_all(
     client: &Client,
     set: &Workload,
-    pods: &[Arc<Pod>],
+    pods: &[(Ordinal, Arc<Pod>)],
     probes: &[Probe],
 ) -> Vec<Answer> {
     let mut answers = Vec::new();
     for probe in probes {
         for some in pods.chunks(PODS_AT_ONCE) {
-            let new = join_all(some.iter().map(|pod| ask(client, set, pod, probe))).await;
+            let new = join_all(
+                some.iter()
+                    .map(|(ordinal, pod)| ask(client, set, *ordinal, pod, probe)),
+            )
+            .await;
             // A firewall between the API server and the pods would make every call wait out its timeout.
             let is_cut_off =
                 (new.iter()).all(|answer| matches!(answer.reply, Reply::Unanswered(_)));
@@ -76,7 +80,13 @@ async fn ask_all(
     answers
 }
 
-async fn ask(client: &Client, set: &Workload, pod: &Pod, probe: &Probe) -> Answer {
+async fn ask(
+    client: &Client,
+    set: &Workload,
+    ordinal: Ordinal,
+    pod: &Pod,
+    probe: &Probe,
+) -> Answer {
     let endpoint = &probe.endpoint;
     let port = endpoint.port.on(pod);
     let reply = match port {
@@ -92,6 +102,7 @@ async fn ask(client: &Client, set: &Workload, pod: &Pod, probe: &Probe) -> Answe
     Answer {
         probe: probe.clone(),
         pod: pod.name.clone(),
+        ordinal,
         port,
         reply,
     }

@@ -71,6 +71,8 @@ codes! {
     VolumeDeleted = "volume-deleted",
     VolumeKept = "volume-kept",
     PodCaMissing = "pod-ca-missing",
+    GroupMissing = "group-missing",
+    DrainPlanMismatch = "drain-plan-mismatch",
     EndpointWrong = "endpoint-wrong",
     PodPrepared = "pod-prepared",
     NotAString = "not-a-string",

@@ -90,15 +90,30 @@ fn parse_json(text: &str, allowance: &mut Allowance) -> serde_json::Result<Value
 
 /// YAML takes a leading `!` for a tag and drops it, which turns a condition into its opposite.
 fn refuse_dropped_negation(text: &str) -> Result<(), String> {
-    let is_negated = |field: &&str| text.contains(&format!("{field}: !"));
-    if text.contains("kind: DrainPlan")
-        && let Some(field) = ["if", "until", "failIf"].into_iter().find(is_negated)
-    {
-        return Err(format!(
-            "the {field} of a step starts with !, which YAML would drop, so put it in quotes"
-        ));
+    if !text.contains("kind: DrainPlan") {
+        return Ok(());
     }
-    Ok(())
+    match text.lines().find_map(negated_field) {
+        Some(field) => Err(format!(
+            "the value of {field} starts with !, which YAML would drop, so put it in quotes"
+        )),
+        None => Ok(()),
+    }
+}
+
+/// The field on this line whose value starts with `!`, if there is one.
+fn negated_field(line: &str) -> Option<&str> {
+    let code = line.split('#').next()?;
+    code.match_indices(": !").find_map(|(position, _)| {
+        let (before, after) = code.split_at(position);
+        let field = before.rsplit([' ', '{', ',']).next()?;
+        // `!!str` is a real tag, and CEL's own colons follow a space or a quote.
+        let is_field = !field.is_empty()
+            && field
+                .chars()
+                .all(|letter| letter.is_alphanumeric() || "-_".contains(letter));
+        (is_field && !after.starts_with(": !!")).then_some(field)
+    })
 }
 
 fn parse_yaml(text: &str, allowance: &mut Allowance) -> Result<Value, String> {

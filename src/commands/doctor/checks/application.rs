@@ -53,7 +53,21 @@ impl Application {
         let image = text(container, "/image").rsplit('/').next()?;
         let image = image.split([':', '@']).next()?;
         let args = arguments(container, "");
-        let target = flag(&args, "target").unwrap_or_default();
+        // One process can run several components, as in -target=ingester,querier.
+        let targets = flag(&args, "target").unwrap_or_default().split(',');
+        let mut found = targets.map(|target| Self::running(image, target.trim()));
+        let with_plans = found
+            .clone()
+            .flatten()
+            .find(|found| found.plans().is_some());
+        with_plans.or_else(|| {
+            found
+                .all(|found| found.is_some())
+                .then_some(Self::NothingToPrepare)
+        })
+    }
+
+    fn running(image: &str, target: &str) -> Option<Self> {
         let product = match image {
             "enterprise-logs" => "loki",
             "enterprise-metrics" => "mimir",
@@ -78,18 +92,37 @@ impl Application {
         })
     }
 
+    /// The application of the set's first container, if that is plain to see and this built-in plan
+    /// fits none of the containers.
+    pub fn other_than_that_of(plan: &str, set: &Set<'_>) -> Option<Self> {
+        let containers = items(&set.object.json, "/spec/template/spec/containers");
+        let mut known = containers.iter().filter_map(Self::in_container);
+        let first = Self::in_container(containers.first()?)?;
+        known
+            .all(|found| !found.plan_names().contains(&plan))
+            .then_some(first)
+    }
+
+    fn plan_names(self) -> &'static [&'static str] {
+        match self {
+            Self::LokiIngester => &["loki-ingester"],
+            Self::MimirIngester => &["mimir-ingester", "mimir-ingest-storage"],
+            Self::MimirStoreGateway => &["mimir-store-gateway"],
+            Self::TempoLiveStore => &["tempo-live-store"],
+            Self::Etcd => &["etcd"],
+            Self::OpenSearch => &["opensearch"],
+            Self::Patroni => &["patroni"],
+            Self::NothingToPrepare => &[],
+        }
+    }
+
     /// Names the built-in plan that fits, in words that complete "Set the annotation to".
-    pub fn plans(self) -> Option<&'static str> {
-        Some(match self {
-            Self::LokiIngester => "loki-ingester",
-            Self::MimirIngester => "mimir-ingester (mimir-ingest-storage if Mimir uses Kafka)",
-            Self::MimirStoreGateway => "mimir-store-gateway",
-            Self::TempoLiveStore => "tempo-live-store",
-            Self::Etcd => "etcd",
-            Self::OpenSearch => "opensearch",
-            Self::Patroni => "patroni",
-            Self::NothingToPrepare => return None,
-        })
+    pub fn plans(self) -> Option<String> {
+        match self.plan_names() {
+            [] => None,
+            [plain, on_kafka] => Some(format!("{plain} ({on_kafka} if it uses Kafka)")),
+            [only, ..] => Some((*only).to_owned()),
+        }
     }
 
     /// Whether it is a part of Loki, Mimir or Tempo that must be told before a pod leaves. The other

@@ -1,5 +1,7 @@
 //! Checks what decides a pod's eviction besides its zone budget: an ordinary PodDisruptionBudget
-//! that allows less, and a guard on deletions that has nothing to judge by.
+//! that allows less or overlaps another, and a guard on deletions that has nothing to judge by.
+
+use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -35,11 +37,34 @@ pub fn check(facts: &Facts<'_>, report: &mut Report) {
     }
     // Without a zone budget, it does not matter whether the ordinary ones could be read.
     let has_zone_budget = selection.all.iter().any(|pods| pods.zone_budget.is_some());
-    if has_zone_budget && inventory.has(&[ORDINARY_BUDGETS], CHECK, report) {
-        for object in inventory.in_scope(ORDINARY_BUDGETS) {
-            check_ordinary_budget(&selection, object, report);
+    if has_zone_budget && !inventory.has(&[ORDINARY_BUDGETS], CHECK, report) {
+        return;
+    }
+    let mut first_budgets = BTreeMap::new();
+    for object in inventory.in_scope(ORDINARY_BUDGETS) {
+        let selected = selected_by(&selection, object, report);
+        check_undercut(&selected, object, report);
+        for Pods { set, .. } in selected.iter().filter(|pods| is_looked_after(pods)) {
+            let key = (set.object.namespace(), &set.model.key);
+            let first = *first_budgets.entry(key).or_insert(object.name());
+            if first != object.name() {
+                report.find(
+                    Code::BudgetOverlap,
+                    object,
+                    format!(
+                        "It and the PodDisruptionBudget {first} both select the pods of {}. \
+                         Kubernetes refuses every eviction of such a pod.",
+                        set.object.name()
+                    ),
+                    "Delete one of them, or narrow its selector.",
+                );
+            }
         }
     }
+}
+
+fn is_looked_after(pods: &Pods<'_>) -> bool {
+    pods.zone_budget.is_some() || pods.set.prepares() || pods.set.model.settings.group().is_some()
 }
 
 fn check_guard(facts: &Facts<'_>, pods: &Pods<'_>, report: &mut Report) {
@@ -68,14 +93,26 @@ fn check_guard(facts: &Facts<'_>, pods: &Pods<'_>, report: &mut Report) {
     );
 }
 
-fn check_ordinary_budget(selection: &Selection<'_>, object: &Object, report: &mut Report) {
+/// The workloads whose pods an ordinary budget selects.
+fn selected_by<'a>(
+    selection: &'a Selection<'a>,
+    object: &Object,
+    report: &mut Report,
+) -> Vec<&'a Pods<'a>> {
     let ordinary = match OrdinaryBudget::deserialize(&object.json) {
         Ok(ordinary) => ordinary,
-        Err(error) => return report.fail(CHECK, unreadable(object, &error)),
+        Err(error) => {
+            report.fail(CHECK, unreadable(object, &error));
+            return Vec::new();
+        }
     };
     let required = json::labels(&object.json, "/spec/selector/matchLabels");
     let mut selected = selection.candidates(object.namespace(), &required);
     selected.retain(|pods| ordinary.selects(&pods.labels));
+    selected
+}
+
+fn check_undercut(selected: &[&Pods<'_>], object: &Object, report: &mut Report) {
     let most = selected
         .iter()
         .filter_map(|pods| zone_allowance(pods))

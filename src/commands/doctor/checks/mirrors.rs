@@ -55,11 +55,13 @@ pub fn names_itself(set: &Set<'_>, mirror: &Reference) -> bool {
 }
 
 pub(super) fn check(facts: &Facts<'_>, report: &mut Report) {
-    let watchers = &facts.watchers;
     for set in &facts.sets {
         let Some(mirror) = set.mirror() else { continue };
         let namespace = set.object.namespace();
-        let fault = if watchers.all(namespace, |watcher| !watcher.config.rules.follows) {
+        let fault = if facts
+            .watchers
+            .all(namespace, |watcher| !watcher.config.rules.follows)
+        {
             Some((
                 "the server runs with -scaling.enabled=false".to_owned(),
                 format!("Turn that flag on, or remove {MIRROR_NAME}."),
@@ -103,13 +105,19 @@ fn why_unresolvable(
     let is_known_group = ["", "apps", TEMPLATES.resource.group()].contains(&group.as_str());
     if !is_known_group {
         // Files cannot tell what another group serves, so only a cluster's answer counts.
-        match inventory
-            .mirrored_kinds
-            .get(&(group.clone(), kind.clone()))?
-        {
-            Ok(None) => {}
-            Ok(Some(_)) => return None,
-            Err(why) => {
+        match inventory.mirrored_kinds.get(&(group.clone(), kind.clone())) {
+            None => {
+                report.skip(
+                    CHECK,
+                    format!(
+                        "only a cluster can tell whether the group {group} has the kind {kind}"
+                    ),
+                );
+                return None;
+            }
+            Some(Ok(None)) => {}
+            Some(Ok(Some(_))) => return None,
+            Some(Err(why)) => {
                 report.fail(CHECK, why);
                 return None;
             }

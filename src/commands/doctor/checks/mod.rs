@@ -11,6 +11,7 @@ mod groups;
 mod holding;
 mod mirror_access;
 pub mod mirrors;
+mod plan_fit;
 mod pod_tls;
 pub mod probes;
 mod registrations;
@@ -65,6 +66,7 @@ pub fn run(mut inventory: Inventory) -> Report {
         certificates::check,
         dry_run::check,
         drain_plans::check,
+        plan_fit::check,
         settings::check,
         groups::check,
         unguarded_groups::check,

@@ -10,9 +10,8 @@ use crate::{
 };
 
 pub fn check(facts: &Facts<'_>, report: &mut Report) {
-    let watchers = &facts.watchers;
     for set in &facts.sets {
-        let has_no_authority = watchers.all(set.object.namespace(), |watcher| {
+        let has_no_authority = facts.watchers.all(set.object.namespace(), |watcher| {
             !watcher.server.is_rollout_operator && watcher.config.pods.ca_file.is_none()
         });
         if !has_no_authority || !set.model.key.kind.is_stateful() {

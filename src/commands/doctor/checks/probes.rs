@@ -112,7 +112,7 @@ pub(super) fn check(facts: &Facts<'_>, report: &mut Report) {
             report.skip(CHECK, format!("{}: {why}", place(set)));
         }
         if let Some(probed) = probed.iter().find(|probed| probed.set == set.model) {
-            judge(set, &drain_plans.for_scale_down(set), probed, report);
+            judge(facts, set, probed, report);
         }
     }
 }
@@ -167,7 +167,8 @@ fn outcome(
 }
 
 /// Reports each kind of fault once for each probe, with the pods that have it.
-fn judge(set: &Set<'_>, plan: &Plan, probed: &Probed, report: &mut Report) {
+fn judge(facts: &Facts<'_>, set: &Set<'_>, probed: &Probed, report: &mut Report) {
+    let plan = &facts.drain_plans.for_scale_down(set);
     if probed.answers.is_empty() {
         return report.skip(CHECK, format!("{}: it has no ready pod", place(set)));
     }
@@ -177,7 +178,10 @@ fn judge(set: &Set<'_>, plan: &Plan, probed: &Probed, report: &mut Report) {
         for answer in answers {
             match outcome(answer) {
                 Outcome::Fine => continue,
-                Outcome::Prepared => prepared.push(answer),
+                Outcome::Prepared => match why_it_may_be_leaving(facts, set, probed, answer) {
+                    None => prepared.push(answer),
+                    Some(why) => inconclusive = inconclusive.or(Some(why)),
+                },
                 Outcome::Wrong(how) => wrong.push((&answer.pod, how)),
                 Outcome::Inconclusive(how) => inconclusive = inconclusive.or(Some(how)),
             }
@@ -187,7 +191,7 @@ fn judge(set: &Set<'_>, plan: &Plan, probed: &Probed, report: &mut Report) {
             report.fail(CHECK, format!("{}: {how}", place(set)));
         }
         report_wrong(set, plan, &wrong, report);
-        report_prepared(set, plan, &prepared, probed.unsettled.as_deref(), report);
+        report_prepared(set, plan, &prepared, report);
     }
     if all_is_fine {
         report.prove(format!(
@@ -195,6 +199,38 @@ fn judge(set: &Set<'_>, plan: &Plan, probed: &Probed, report: &mut Report) {
             place(set)
         ));
     }
+}
+
+/// Says why a pod that is prepared may be so on purpose, if it may.
+fn why_it_may_be_leaving(
+    facts: &Facts<'_>,
+    set: &Set<'_>,
+    probed: &Probed,
+    answer: &Answer,
+) -> Option<String> {
+    // Zones can share a state by ordinal, such as a Kafka partition that the first to shrink makes inactive.
+    let has_shrunk_past_it = |other: &&Set<'_>| {
+        let (own, other) = (&set.model, &other.model);
+        other.key.kind.is_stateful()
+            && other.namespace == own.namespace
+            && other
+                .settings
+                .group()
+                .is_some_and(|group| own.settings.group() == Some(group))
+            && !other.wanted().contains(answer.ordinal)
+    };
+    let why = probed.unsettled.clone().or_else(|| {
+        let other = facts.sets.iter().find(has_shrunk_past_it)?;
+        Some(format!(
+            "{} has no pod {}",
+            other.object.name(),
+            answer.ordinal
+        ))
+    })?;
+    Some(format!(
+        "{} shows {} as prepared to leave, which may be part of a scale-down, since {why}",
+        answer.probe.endpoint.path, answer.pod
+    ))
 }
 
 /// `wrong` has each pod's name, and a description of its answer.
@@ -222,29 +258,16 @@ fn report_wrong(set: &Set<'_>, plan: &Plan, wrong: &[(&String, String)], report:
     report.find(Code::EndpointWrong, set.object, problem, fix);
 }
 
-fn report_prepared(
-    set: &Set<'_>,
-    plan: &Plan,
-    prepared: &[&Answer],
-    unsettled: Option<&str>,
-    report: &mut Report,
-) {
+fn report_prepared(set: &Set<'_>, plan: &Plan, prepared: &[&Answer], report: &mut Report) {
     let Some(first) = prepared.first() else {
         return;
     };
     let path = &first.probe.endpoint.path;
     let pods = first_few(prepared.iter().map(|answer| &answer.pod));
-    if let Some(why) = unsettled {
-        let reason = format!(
-            "{}: {path} shows {pods} as prepared to leave, which may be part of a scale-down, since {why}",
-            place(set)
-        );
-        return report.fail(CHECK, reason);
-    }
     let undoes_it = actions(plan)
         .filter_map(|action| action.call.as_ref())
         .any(|call| call.method == Method::Delete && call.endpoint.path == *path);
-    let fix = match first.port {
+    let mut fix = match first.port {
         Some(port) if undoes_it => format!(
             "Unless you prepared it yourself, undo that at each such pod, as in: kubectl delete --raw {}",
             paths::through_pod_proxy(
@@ -257,6 +280,12 @@ fn report_prepared(
         _ => "Unless you prepared it yourself, undo by hand what the plan's drain steps do."
             .to_owned(),
     };
+    if Application::of(set) == Some(Application::MimirIngester) && path.ends_with("shutdown") {
+        fix.insert_str(
+            0,
+            "On Kafka, Mimir clears this marker only when the pod next stops. ",
+        );
+    }
     let problem = format!(
         "No scale-down is under way, but {path} shows {pods} as prepared to leave. Such a pod may \
          take no new work, or give up its place at its next restart."

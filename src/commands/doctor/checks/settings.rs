@@ -11,6 +11,7 @@ use crate::{
         json::{entries, text},
     },
     model::{
+        call::Addressing,
         endpoint::Port,
         following,
         settings::{self, Invalid},
@@ -260,13 +261,20 @@ fn check_placement(facts: &Facts<'_>, set: &Set<'_>, report: &mut Report) {
     }
 }
 
-/// Checks that a set whose pods are called has a headless Service, which gives them DNS names.
-fn check_service(facts: &Facts<'_>, set: &Set<'_>, report: &mut Report) {
+/// Checks that a set whose pods are found through its Service has a headless one.
+fn check_service<'a>(facts: &Facts<'a>, set: &Set<'a>, report: &mut Report) {
     const CHECK: &str = "services";
     let inventory = facts.inventory;
     let name = &set.model.service_name;
     let is_called = set.prepares() || matches!(following::delay(&set.model), Ok(Some(_)));
-    if !is_called || name.is_empty() || !inventory.has(&[SERVICES], CHECK, report) {
+    let is_called_by_ip = facts.watchers.all(set.object.namespace(), |watcher| {
+        !watcher.server.is_rollout_operator && watcher.config.addressing == Addressing::PodIp
+    });
+    if !is_called
+        || is_called_by_ip
+        || name.is_empty()
+        || !inventory.has(&[SERVICES], CHECK, report)
+    {
         return;
     }
     let is_headless = |service: &Object| {

@@ -1,5 +1,5 @@
-//! Finds rollout groups that look guarded and are not: Kubernetes restarts their pods by itself, or
-//! nothing prepares a pod before it is scaled away. Stock charts render both.
+//! Finds sets that look guarded and are not: Kubernetes restarts their pods by itself, nothing
+//! prepares a pod before it is scaled away, or their zones are in no group. Stock charts render these.
 
 use std::collections::BTreeMap;
 
@@ -13,13 +13,14 @@ use crate::{
         following,
         names::first_few,
         plan::Stage,
-        settings::{DRAIN_PLAN, NO_DOWNSCALE, PREPARE},
+        settings::{DRAIN_PLAN, GROUP, NO_DOWNSCALE, PREPARE},
         workload::Kind,
     },
 };
 
 pub fn check(facts: &Facts<'_>, report: &mut Report) {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
+    let mut loose_zones = BTreeMap::<_, Vec<_>>::new();
     for set in facts
         .sets
         .iter()
@@ -28,25 +29,45 @@ pub fn check(facts: &Facts<'_>, report: &mut Report) {
         if let Some(group) = set.model.settings.group() {
             let key = (set.object.namespace(), group);
             groups.entry(key).or_default().push(set);
-        } else if set.model.shape.replicas > 1
-            && Application::of(set).is_some_and(Application::expects_preparation)
-        {
+        } else if Application::of(set).is_some_and(Application::expects_preparation) {
             // Tempo's chart puts its live-store in no group.
-            check_preparation("It does not opt", &[set], report);
+            if set.model.shape.replicas > 1 {
+                check_preparation(facts, &[set], report);
+            }
+            if let Some((stem, _)) = set.object.name().rsplit_once("-zone-") {
+                let key = (set.object.namespace(), stem);
+                loose_zones.entry(key).or_default().push(set);
+            }
         }
     }
-    let watchers = &facts.watchers;
+    for ((_, stem), sets) in loose_zones {
+        report_loose_zones(stem, &sets, report);
+    }
     for ((namespace, group), sets) in groups {
         // With rollouts turned off, nothing would ever update an OnDelete set.
-        if !watchers.all(namespace, |watcher| watcher.config.rollouts.is_none()) {
+        if !facts
+            .watchers
+            .all(namespace, |watcher| watcher.config.rollouts.is_none())
+        {
             check_update_strategy(facts, group, &sets, report);
         }
-        check_preparation(&format!("No set of the group {group} opts"), &sets, report);
+        check_preparation(facts, &sets, report);
     }
 }
 
 fn names(sets: &[&Set<'_>]) -> String {
     first_few(sets.iter().map(|set| set.object.name()))
+}
+
+/// `sets` are in no group, and are all named `STEM-zone-…`.
+fn report_loose_zones(stem: &str, sets: &[&Set<'_>], report: &mut Report) {
+    let [first, _, ..] = sets else { return };
+    report.find(
+        Code::GroupMissing,
+        first.object,
+        format!("The zones {} are in no group, so they can shrink and restart at the same time.", names(sets)),
+        format!("Give each set the label {GROUP}: {stem}, and set its spec.updateStrategy to {{type: OnDelete}}."),
+    );
 }
 
 fn check_update_strategy(facts: &Facts<'_>, group: &str, sets: &[&Set<'_>], report: &mut Report) {
@@ -80,16 +101,21 @@ fn has_steps_before_a_restart(facts: &Facts<'_>, set: &Set<'_>) -> bool {
     plan.has_stage(Stage::Check) || plan.has_stage(Stage::HandOver)
 }
 
-/// `opening` begins the finding's sentence, up to "in to preparation".
-fn check_preparation(opening: &str, sets: &[&Set<'_>], report: &mut Report) {
-    let is_called = |set: &&Set<'_>| set.prepares() || set.model.settings.has(following::DELAY);
-    if sets.iter().any(is_called) {
-        return;
+/// Whether a scale-down has any step for the set's pods. Invalid settings have findings of their own.
+fn is_called(facts: &Facts<'_>, set: &Set<'_>) -> bool {
+    match facts.drain_plans.compile(set) {
+        // A plan may be for restarts alone.
+        Some(Ok(plan)) => !plan.steps.is_empty(),
+        _ => set.prepares() || set.model.settings.has(following::DELAY),
     }
+}
+
+fn check_preparation(facts: &Facts<'_>, sets: &[&Set<'_>], report: &mut Report) {
     let mut exposed = sets.to_vec();
     exposed.retain(|set| {
-        // No set has opted in, so one that has the label has said "false" on purpose.
-        !set.forbids_downscale()
+        // A set that has the label, and is not called, has said "false" on purpose.
+        !is_called(facts, set)
+            && !set.forbids_downscale()
             && !set.model.settings.has(PREPARE)
             && Application::of(set) != Some(Application::NothingToPrepare)
     });
@@ -101,14 +127,20 @@ fn check_preparation(opening: &str, sets: &[&Set<'_>], report: &mut Report) {
              {NO_DOWNSCALE} to \"true\"."
         ),
     };
+    let restarts_only = match first.drain_plan() {
+        Some(plan) => format!(
+            " The plan {plan} has no step for a scale-down. To keep it, add such steps to it."
+        ),
+        None => String::new(),
+    };
     report.find(
         Code::GroupUnprepared,
         first.object,
         format!(
-            "{opening} in to preparation, so a scale-down of {} stops \
-             pods that have not handed over their data.",
+            "Nothing prepares the pods of {}, so a scale-down stops them before they have handed \
+             over their data.",
             names(&exposed)
         ),
-        format!("{fix} If the pods need no preparation, set the label {PREPARE} to \"false\"."),
+        format!("{fix}{restarts_only} If the pods need no preparation, set the label {PREPARE} to \"false\"."),
     );
 }

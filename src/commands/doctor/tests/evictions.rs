@@ -75,6 +75,18 @@ fn only_an_ordinary_budget_over_the_same_pods_counts() {
 }
 
 #[test]
+fn two_ordinary_budgets_over_one_pod_would_stop_every_drain() {
+    with_ordinary(shipped(), &most(1))
+        .with(
+            "policy/v1",
+            ORDINARY_BUDGETS.name,
+            "second",
+            over_the_group(&most(1)),
+        )
+        .finds(Code::BudgetOverlap, "PodDisruptionBudget plain both select");
+}
+
+#[test]
 fn budgets_are_not_compared_if_a_count_is_unknown() {
     let inventory = with_ordinary(zoned(&most(2)), &json!({"minAvailable": 7}));
     let report = checks::run(inventory.merge(SET, &json!({"spec": {"replicas": null}})));

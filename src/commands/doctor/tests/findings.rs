@@ -253,12 +253,16 @@ fn a_certificate_that_the_api_server_would_reject_is_found() {
 }
 
 #[test]
-fn a_service_name_must_name_a_headless_service() {
+fn a_service_name_must_name_a_headless_service_unless_pods_are_called_by_ip() {
     shipped()
+        .edit(SET, "ingester-headless", "typo")
+        .assert_healthy();
+    let by_name = || shipped().edit(SERVER, "addressing=pod-ip", "addressing=dns");
+    by_name()
         .edit(SET, "ingester-headless", "typo")
         .finds(Code::ServiceNotHeadless, "names no Service");
     let cluster_ip = json!({"spec": {"clusterIP": null}});
-    shipped()
+    by_name()
         .merge("Service/ingester-headless", &cluster_ip)
         .finds(Code::ServiceNotHeadless, "not headless");
 }

@@ -108,9 +108,55 @@ fn a_group_that_cannot_shrink_or_has_nothing_to_prepare_is_left_alone() {
     ] {
         unprepared().merge_zones(&patch).assert_healthy();
     }
+}
+
+#[test]
+fn one_zone_that_is_prepared_does_not_excuse_the_others() {
     unprepared()
         .annotate(settings::DRAIN_PLAN, "loki-ingester")
-        .assert_healthy();
+        .finds(
+            Code::GroupUnprepared,
+            "of ingester-zone-a, ingester-zone-c,",
+        );
+}
+
+#[test]
+fn a_plan_for_restarts_alone_prepares_nobody() {
+    let step = json!({"name": "a", "only": "restart", "http": {"path": "/"}});
+    let gated = |inventory: Inventory| {
+        let spec = json!({"spec": {"port": 80, "check": [step]}});
+        inventory
+            .with("stepdown.dev/v1alpha1", "DrainPlan", "gate", spec)
+            .merge_zones(&json!({"metadata": {"annotations": {settings::DRAIN_PLAN: "gate"}}}))
+    };
+    gated(unprepared()).finds(Code::GroupUnprepared, "gate has no step for a scale-down");
+    gated(unprepared().merge_zones(&label(settings::PREPARE, "false"))).assert_healthy();
+    gated(shipped()).assert_healthy();
+}
+
+#[test]
+fn a_built_in_plan_must_be_that_of_the_application() {
+    let naming = |plan, image, target| {
+        shipped()
+            .merge(SET, &running(image, target))
+            .annotate(settings::DRAIN_PLAN, plan)
+    };
+    naming("mimir-ingester", "loki", "querier,ingester")
+        .finds(Code::DrainPlanMismatch, "to loki-ingester");
+    naming("mimir-ingester", "mimir", "compactor")
+        .finds(Code::DrainPlanMismatch, "nothing to prepare");
+    naming("mimir-ingest-storage", "mimir", "ingester").assert_healthy();
+    naming("mimir-ingester", "mimir", "compactor,unknown").assert_healthy();
+    naming("mimir-ingester", "my-own-build", "ingester").assert_healthy();
+}
+
+#[test]
+fn the_zones_of_a_known_application_must_be_in_a_group() {
+    let loose = || shipped().merge_zones(&json!({"metadata": {"labels": {settings::GROUP: null}}}));
+    loose().assert_healthy();
+    loose()
+        .merge_zones(&running("loki", "ingester"))
+        .finds(Code::GroupMissing, "rollout-group: ingester,");
 }
 
 #[test]

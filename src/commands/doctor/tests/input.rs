@@ -61,10 +61,18 @@ fn a_negation_that_yaml_would_drop_from_a_drain_plan_is_refused() {
     };
     let error = check(plan("! has(response.json.busy)")).err().unwrap();
     assert!(
-        error.contains("the until of a step starts with !"),
+        error.contains("the value of until starts with !"),
         "{error}"
     );
     assert!(check(plan("'! has(response.json.busy)'")).is_ok());
+
+    let followed_by = |text: &str| check(format!("{}\n{text}", plan("'true'")));
+    assert!(followed_by("# never write until: !x").is_ok());
+    assert!(followed_by("x: >-\n  a ? b : !c").is_ok());
+    for field in ["prepared", "isOurs"] {
+        let error = followed_by(&format!("x:\n- {field}: ! a")).err().unwrap();
+        assert!(error.contains(&format!("value of {field}")), "{error}");
+    }
 }
 
 #[test]

@@ -86,6 +86,12 @@ fn another_groups_kind_is_judged_by_what_the_cluster_serves() {
         plural: "pools",
     };
     custom().assert_healthy();
+    let unchecked = checks::run(custom()).unchecked;
+    assert!(
+        unchecked
+            .iter()
+            .any(|entry| entry.reason.contains("has the kind Pool"))
+    );
     answered(Ok(None)).finds(Code::MirrorUnresolvable, "install that CRD");
     answered(Ok(Some(pools))).finds(Code::RbacMissing, "get on pools.example.com/scale");
     assert_eq!(checks::run(answered(Err("down".into()))).exit_code(), 2);
