@@ -247,3 +247,17 @@ fn a_mirror_and_an_ordinary_budget_are_judged_as_the_cluster_stores_them() {
     create("policy/v1", "PodDisruptionBudget", allowing(0));
     finds(&fixture, &["budget-undercut"]);
 }
+
+#[test]
+fn a_follower_whose_dry_run_is_held_has_reached_the_webhook() {
+    let fixture = setup_with_budgets().start();
+    let zone = |name| Workload::zone("db", name, 2).min_time_between_zones("0s");
+    let follower = zone("b").annotation("grafana.com/rollout-downscale-leader", "db-a");
+    fixture.deploy_all(&[zone("a"), follower]);
+    let spec = json!({"clusterIP": "None"});
+    fixture.create(&json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "db-headless"}, "spec": spec}));
+
+    let dry_run = fixture.kubectl("scale statefulset/db-b --replicas=1 --dry-run=server");
+    dry_run.run().warns("is held");
+    finds(&fixture, &[]);
+}

@@ -77,8 +77,9 @@ fn judge(facts: &Facts<'_>, DryRun { set, answer }: &DryRun, report: &mut Report
             && !(hook.ignores_failures() || hook.has_object_selector())
             && items(hook.json, "/matchConditions").is_empty()
     };
-    // On a dry run, stepdown answers with a warning that says which pods it would call.
-    let is_ours = |warning: &String| warning.contains("dry run: ");
+    // stepdown answers with a warning that says which pods it would call, or why it holds the scale-down.
+    let held = format!("the scale-down of {} ", set.key.name);
+    let is_ours = |warning: &String| warning.contains("dry run: ") || warning.contains(&held);
     let tried = format!(
         "dry run of a scale-down of {} in {}",
         set.key.name, set.namespace

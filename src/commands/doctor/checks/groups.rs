@@ -22,8 +22,9 @@ use crate::{
         following::{self, MIRROR_NAME, Source},
         index::Index,
         names::first_few,
-        settings::Invalid,
+        settings::{Invalid, MIN_TIME},
         update::Update,
+        workload::Workload,
     },
     policy::leaders::Cycles,
 };
@@ -88,6 +89,13 @@ fn check_followed(
         Source::Set(name) => {
             if let Err(invalid) = cycles.check(&set.model, name) {
                 report_invalid(set, &invalid, report);
+            } else if let Some(leader) = set
+                .model
+                .settings
+                .group()
+                .and_then(|group| index.member(group, name))
+            {
+                check_minimum_time(facts, set, leader, report);
             }
         }
         Source::Mirror(mirror) if mirror.kind != TEMPLATES.name => {
@@ -121,6 +129,30 @@ fn check_followed(
             }
         }
         Source::Mirror(_) => {}
+    }
+}
+
+/// A prepared set notes each scale-down in an annotation. From then on, its followers do not shrink
+/// without a minimum time.
+fn check_minimum_time(facts: &Facts<'_>, set: &Set<'_>, leader: &Workload, report: &mut Report) {
+    let uses_tracker = (facts.watchers).all(set.object.namespace(), |watcher| {
+        watcher.config.zone_tracker.is_some()
+    });
+    if leader.settings.prepares() == Ok(true)
+        && !uses_tracker
+        && set.model.settings.min_time() == Ok(None)
+    {
+        report.find(
+            Code::SettingInvalid,
+            set.object,
+            format!(
+                "It follows {}, but will not shrink after that set, because it has no {MIN_TIME}.",
+                leader.key.name
+            ),
+            format!(
+                "Set the label {MIN_TIME} to the time to leave between two zones, which may be 0s."
+            ),
+        );
     }
 }
 

@@ -32,10 +32,14 @@ pub fn check(facts: &Facts<'_>, report: &mut Report) {
         return;
     }
     if !inventory.is_live && installation.hooks.is_empty() {
-        return report.skip(
+        report.skip(
             CHECK,
             "the files hold no webhook of stepdown or rollout-operator, so no caBundle either",
         );
+        // A chart that brings the server should bring its webhooks, and some do not.
+        if installation.servers.is_empty() {
+            return;
+        }
     }
     check_coverage(facts, report);
     for hook in &installation.hooks {

@@ -8,7 +8,7 @@ use crate::{
             inventory::Set,
             report::{Code, Report},
         },
-        json::text,
+        json::{items, text},
     },
     model::{plan::Stage, settings::CHECK_EXIT},
 };
@@ -19,7 +19,11 @@ const FLUSHING_PLANS: [&str; 3] = ["loki-ingester", "mimir-ingester", "mimir-ing
 
 pub fn check(facts: &Facts<'_>, report: &mut Report) {
     for set in &facts.sets {
-        if set.model.claim_templates.is_empty() || set.forbids_downscale() {
+        if set.forbids_downscale() {
+            continue;
+        }
+        if set.model.claim_templates.is_empty() {
+            check_empty_dir(set, report);
             continue;
         }
         let pointer = "/spec/persistentVolumeClaimRetentionPolicy/whenScaled";
@@ -44,6 +48,25 @@ pub fn check(facts: &Facts<'_>, report: &mut Report) {
                 fix,
             );
         }
+    }
+}
+
+/// An `emptyDir` goes with its pod, just as a claim does under `whenScaled: Delete`.
+fn check_empty_dir(set: &Set<'_>, report: &mut Report) {
+    let volumes = items(&set.object.json, "/spec/template/spec/volumes");
+    let has = |source: &str| volumes.iter().any(|volume| volume.get(source).is_some());
+    let has_lasting_volume = ["persistentVolumeClaim", "hostPath", "nfs", "csi"]
+        .into_iter()
+        .any(has);
+    let flushes = Application::of(set).is_some_and(Application::flushes_at_exit);
+    if flushes && set.model.key.kind.is_stateful() && has("emptyDir") && !has_lasting_volume {
+        report.find(
+            Code::VolumeDeleted,
+            set.object,
+            "Its pods keep their data in an emptyDir. If a pod fails to flush its data as it stops, \
+             that data is lost for good.",
+            "Give the set a volumeClaimTemplate, by turning persistence on in its chart.",
+        );
     }
 }
 

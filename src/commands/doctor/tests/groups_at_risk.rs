@@ -220,3 +220,49 @@ fn a_removed_members_volume_must_be_deleted() {
     etcd(Some("Retain")).finds(Code::VolumeKept, "cannot rejoin");
     etcd(Some("Delete")).assert_healthy();
 }
+
+#[test]
+fn an_ingester_needs_a_volume_that_outlasts_it() {
+    let with = |target: &str, volumes: Value| {
+        let patch = json!({"spec": {"template": {"spec": {"volumes": volumes}}}});
+        shipped()
+            .merge(SET, &running("loki", target))
+            .merge(SET, &patch)
+    };
+    let scratch = json!({"name": "data", "emptyDir": {}});
+    with("ingester", json!([scratch])).finds(Code::VolumeDeleted, "in an emptyDir");
+    with(
+        "ingester",
+        json!([scratch, {"name": "wal", "hostPath": {"path": "/wal"}}]),
+    )
+    .assert_healthy();
+    with("compactor", json!([scratch])).assert_healthy();
+}
+
+#[test]
+fn the_follower_of_a_prepared_set_needs_a_minimum_time() {
+    let follower = |time: Value| {
+        let labels = json!({"metadata": {"labels": {settings::MIN_TIME: time}}});
+        shipped()
+            .annotate(following::LEADER, "ingester-zone-a")
+            .merge(SET, &labels)
+    };
+    follower(Value::Null).finds(Code::SettingInvalid, "will not shrink after that set");
+    follower("0s".into()).assert_healthy();
+    follower(Value::Null)
+        .merge(ZONES[0], &label(settings::PREPARE, "false"))
+        .assert_healthy();
+}
+
+#[test]
+fn files_that_hold_the_server_must_hold_its_webhooks() {
+    let without = |is_left_out: fn(&str) -> bool| {
+        let mut inventory = shipped();
+        inventory
+            .objects
+            .retain(|object| !is_left_out(&object.to_string()));
+        inventory
+    };
+    without(|name| name.contains("Webhook")).finds(Code::RegistrationMissing, "prepare-downscale");
+    without(|name| name.contains("Webhook") || name == SERVER).assert_healthy();
+}

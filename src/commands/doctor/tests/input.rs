@@ -101,7 +101,7 @@ fn every_way_of_writing_the_same_objects_gives_the_same_findings() {
             .join("\n")
             .into(),
     ];
-    assert_eq!(problems(FAULTY).len(), 5);
+    assert_eq!(problems(FAULTY).len(), 6);
     for (index, variant) in variants.iter().enumerate() {
         assert_eq!(problems(variant), problems(FAULTY), "variant {index}");
     }
