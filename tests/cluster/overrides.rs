@@ -2,21 +2,8 @@
 
 use serde_json::json;
 
-use crate::harness::{Fixture, Reply, Workload, wait_until};
-use crate::support::{PODS_FAILED, UNREACHABLE, annotation, setup};
-
-/// Plays the volume controller for the claim that the StatefulSet controller made.
-fn bind_claim(fixture: &Fixture, pod: &str) {
-    let claim = fixture.path("v1", &format!("persistentvolumeclaims/data-{pod}"));
-    fixture.api().patch(
-        &claim,
-        &json!({"spec": {"volumeName": format!("{}-{pod}", fixture.namespace())}}),
-    );
-    fixture.api().patch(
-        &format!("{claim}/status"),
-        &json!({"status": {"phase": "Bound"}}),
-    );
-}
+use crate::harness::{Reply, Workload, wait_until};
+use crate::support::{PODS_FAILED, UNREACHABLE, annotation, bind_claim, setup};
 
 #[test]
 fn the_override_lets_unreachable_pods_go_and_names_them() {

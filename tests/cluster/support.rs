@@ -248,3 +248,16 @@ pub fn request_until_preparing(fixture: &Fixture, set: &str, replicas: i32) -> R
         }
     })
 }
+
+/// Plays the volume controller for the claim that the StatefulSet controller made.
+pub fn bind_claim(fixture: &Fixture, pod: &str) {
+    let claim = fixture.path("v1", &format!("persistentvolumeclaims/data-{pod}"));
+    fixture.api().patch(
+        &claim,
+        &json!({"spec": {"volumeName": format!("{}-{pod}", fixture.namespace())}}),
+    );
+    fixture.api().patch(
+        &format!("{claim}/status"),
+        &json!({"status": {"phase": "Bound"}}),
+    );
+}

@@ -7,7 +7,9 @@ use super::{
 };
 use crate::arrangements::draining;
 use crate::harness::{Fixture, Outcome, Reply, Workload};
-use crate::support::{NOBODY, at_once, replicas, setup, setup_with_budgets, wait_for_event};
+use crate::support::{
+    NOBODY, at_once, bind_claim, replicas, setup, setup_with_budgets, wait_for_event,
+};
 
 const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cluster/targets/chart");
 
@@ -111,7 +113,11 @@ fn an_upgrade_that_changes_the_image_and_lowers_the_count_finishes_both() {
     let cases = [("deferred", "mode=deferred"), ("following", "follow=true")];
 
     at_once(&cases, |&(name, values)| {
-        let release = Release::install(&fixture, name, true, values);
+        let release = Release::install(&fixture, name, true, &format!("{values},claims=true"));
+        // Without a volume, a pod that has been rolled and has not started yet may go unprepared.
+        for zone in release.zones() {
+            bind_claim(&fixture, &format!("{zone}-2"));
+        }
 
         release.upgrade("--set=replicas=2,image=app:2").succeeds();
 

@@ -14,3 +14,5 @@ mirror: ""
 note: first
 # A change of this gives each set a new pod template.
 image: app:1
+# Whether each pod has the claim data-<pod>.
+claims: false

@@ -34,6 +34,11 @@ spec:
   updateStrategy: {type: OnDelete}
   selector:
     matchLabels: {rollout-group: {{ $group }}, zone: {{ $zone }}}
+  {{- if $.Values.claims }}
+  volumeClaimTemplates:
+    - metadata: {name: data}
+      spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}
+  {{- end }}
   template:
     metadata:
       labels: {rollout-group: {{ $group }}, zone: {{ $zone }}, name: {{ $group }}-{{ $zone }}}
