@@ -77,7 +77,7 @@ pub fn apply(
             == Some((&owed_step.step, owed_step.direction));
         match attempt {
             Some(_) if batch.has_changed(before, owed_step) => {
-                pacing.poll_after(owed_step, POLL, now)
+                pacing.poll_after(owed_step, POLL, now);
             }
             Some(attempt) if is_still_meant => {
                 let case = Case {
