@@ -36,7 +36,7 @@ fn all_that_is_shipped_has_no_finding() {
 fn the_exit_code_tells_findings_from_input_that_cannot_be_read() {
     let home = tempdir().unwrap();
     for (arguments, code, phrase) in [
-        ("-f tests/fixtures/doctor/faulty.yaml", 1, "5 findings."),
+        ("-f tests/fixtures/doctor/faulty.yaml", 1, "6 findings."),
         ("-f absent.yaml", 2, "error: absent.yaml: "),
         ("-R -f manifests", 2, "render it first"),
         ("", 2, "error: no cluster"),
