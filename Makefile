@@ -21,6 +21,8 @@ dev: tools ## Keep that cluster running, to try kubectl and curl yourself
 	@$(CARGO) build --locked --bins --example demo
 	@$(CARGO) run --locked --quiet --example demo -- dev
 
+# Optimised, the whole suite runs in three quarters of the time. Plain `cargo test` builds sooner, which suits a few tests.
+test: export CARGO_PROFILE_DEV_OPT_LEVEL ?= 1
 test: tools helm promtool ## Run every test, the smoke test included
 	$(CARGO) test --locked --no-fail-fast
 
